@@ -1,0 +1,106 @@
+"""Whether a run may start again. The runner and the controller ask this one function, so they agree."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Optional
+
+from .order import Policy
+from .records import ERRORS, LOSSES, TIMEOUTS, Attempt, Outcome
+
+
+class Verdict(NamedTuple):
+    """Why a run is over."""
+
+    phase: str
+    reason: str
+    message: str = ""
+
+
+class Budget(NamedTuple):
+    field: str
+    spent: int
+    limit: Optional[int]
+
+
+def charged_to(attempt: Attempt) -> Optional[str]:
+    if attempt.outcome is Outcome.PREEMPTED:
+        return "preemptions"
+    if attempt.outcome in TIMEOUTS:
+        return "timeouts"
+    # A rule that says Restart blames the cluster, not the program.
+    if attempt.outcome in LOSSES or attempt.action == "Restart":
+        return "nodeFailures"
+    return "errors" if attempt.outcome in ERRORS else None
+
+
+def budgets(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) -> list[Budget]:
+    charges = [charged_to(attempt) for attempt in attempts] + ["nodeFailures"] * false_starts
+    limits = {
+        "preemptions": policy.preemptions,
+        "timeouts": policy.timeouts,
+        "nodeFailures": policy.node_failures,
+        "errors": policy.errors,
+    }
+    return [Budget(field, charges.count(field), limit) for field, limit in limits.items()]
+
+
+def verdict(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
+    """Given the attempts since the last retry. None means that the run goes on."""
+    if any(attempt.outcome is Outcome.SUCCEEDED for attempt in attempts):
+        return Verdict("Succeeded", "Succeeded")
+    if not attempts or (last := attempts[-1]).outcome is None:
+        return None
+    if last.outcome is Outcome.CANCELLED:
+        return Verdict("Cancelled", "Cancelled", "cancelled outside ctl")
+    if last.action == "Fail":
+        return Verdict("Failed", str(last.outcome), f"{last.message}; a restart rule says Fail")
+    return _no_progress(attempts, policy) or _bad_fallback(attempts) or _over_budget(attempts, policy)
+
+
+def suspect_checkpoint(attempts: Sequence[Attempt]) -> Optional[tuple[str, float]]:
+    """The checkpoint, with its time, on which two attempts in a row have died, if nothing was saved since."""
+    deaths = _deaths_since_progress(attempts)
+    return next((first for first, second in zip(deaths, deaths[1:]) if first == second), None)
+
+
+def _deaths_since_progress(attempts: Sequence[Attempt]) -> list[tuple[str, float]]:
+    deaths: list[tuple[str, float]] = []
+    for attempt in attempts:
+        if attempt.progressed:
+            deaths.clear()
+        elif charged_to(attempt) == "errors" and attempt.checkpoint:
+            deaths.append((attempt.checkpoint, attempt.checkpoint_time))
+    return deaths
+
+
+def _bad_fallback(attempts: Sequence[Attempt]) -> Optional[Verdict]:
+    suspect, last = suspect_checkpoint(attempts), attempts[-1]
+    if suspect is None or charged_to(last) != "errors" or last.checkpoint in (None, suspect[0]):
+        return None
+    message = f"attempts died on {suspect[0]}, and then on the one before it, {last.checkpoint}: {last.message}"
+    return Verdict("Failed", "BadCheckpoint", message)
+
+
+def _no_progress(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
+    stalled = [attempt for attempt in attempts[-2:] if attempt.outcome in TIMEOUTS and attempt.progressed is False]
+    if len(stalled) < 2 or policy.checkpoint is None:
+        return None
+    message = (
+        f"two attempts in a row ended with no new checkpoint matching {policy.checkpoint.path}; "
+        "check checkpoint.path, or give the program more time or a longer checkpoint.lead"
+    )
+    return Verdict("Failed", "NoProgress", message)
+
+
+def _over_budget(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
+    last = attempts[-1]
+    for field, spent, limit in budgets(attempts, policy):
+        if field == charged_to(last) and limit is not None and spent > limit:
+            message = last.message or str(last.outcome)
+            if last.outcome is Outcome.TIME_LIMIT and policy.checkpoint is None:
+                message += "; raise resources.time, or add a checkpoint block so that it can continue"
+            elif limit or last.outcome is not Outcome.ERROR:
+                message += f"; no restarts left (restart.{field}: {limit})"
+            if suspect := suspect_checkpoint(attempts):
+                message += f"; attempts keep dying on {suspect[0]}"
+            return Verdict("Failed", str(last.outcome), message)
+    return None

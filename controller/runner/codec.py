@@ -1,0 +1,71 @@
+"""Named tuples to and from JSON data.
+
+A field at its default is left out and an unknown key is ignored, so adding a field needs no migration.
+The price: a default, once released, is part of the stored format and must never change.
+"""
+
+import functools
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Optional, TypeVar, get_args, get_origin
+
+T = TypeVar("T")
+Doc = dict[str, Any]
+Convert = Callable[[Any], Any]
+
+_REQUIRED = object()
+
+
+def encode(record: Any, without: tuple[str, ...] = ()) -> Doc:
+    kind: Any = type(record)
+    return {
+        name: convert(value) if convert and value is not None else value
+        for (name, default, convert), value in zip(_encoders(kind), record)
+        if value is not default and value != default and name not in without
+    }
+
+
+def decode(kind: type[T], data: Doc, given: Optional[Doc] = None) -> T:
+    """`given` holds fields that are stored elsewhere, already decoded."""
+    decoders = _decoders(kind)  # type: ignore[arg-type]
+    fields = dict(given) if given else {}
+    for name, value in data.items():
+        if name in decoders:
+            convert = decoders[name]
+            fields[name] = convert(value) if convert and value is not None else value
+    return kind(**fields)
+
+
+@functools.cache
+def _encoders(kind: Any) -> list[tuple[str, Any, Optional[Convert]]]:
+    defaults = kind._field_defaults
+    return [(name, defaults.get(name, _REQUIRED), _encoder(hint)) for name, hint in kind.__annotations__.items()]
+
+
+@functools.cache
+def _decoders(kind: Any) -> dict[str, Optional[Convert]]:
+    return {name: _decoder(hint) for name, hint in kind.__annotations__.items()}
+
+
+def _encoder(hint: Any) -> Optional[Convert]:
+    hint = _without_none(hint)
+    if hasattr(hint, "_fields"):
+        return encode
+    if get_origin(hint) is tuple and _encoder(get_args(hint)[0]):
+        return lambda items: [encode(item) for item in items]
+    return None
+
+
+def _decoder(hint: Any) -> Optional[Convert]:
+    hint = _without_none(hint)
+    if get_origin(hint) is tuple:
+        each = _decoder(get_args(hint)[0])
+        return (lambda items: tuple(map(each, items))) if each else tuple
+    if hasattr(hint, "_fields"):
+        return functools.partial(decode, hint)
+    return hint if isinstance(hint, type(Enum)) else None
+
+
+def _without_none(hint: Any) -> Any:
+    options = get_args(hint)
+    return options[0] if len(options) == 2 and options[1] is type(None) else hint

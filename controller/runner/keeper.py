@@ -1,0 +1,133 @@
+"""The keeper: the parent of one task. It warns the program, and sees to it that nothing outlives the attempt.
+
+It kills the program when its channel closes, which happens however the runner dies, and when a newer attempt exists.
+"""
+
+import os
+import signal
+import time
+from typing import NamedTuple, NoReturn, Optional
+
+from . import processes, procfs
+from .channel import Channel, Signals, ready
+from .claim import BEAT_SECONDS
+from .folder import RunFolder
+from .output import RedactedLog, open_log
+from .processes import Family
+
+_SRUN_PATIENCE = 5.0
+_KILL_PATIENCE = 15.0
+
+
+class Task(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    log: str
+    signal: str
+    secrets: list[str]
+    folder: RunFolder
+    attempt: int
+    beats: bool  # one task on each node keeps the heartbeat
+
+
+class Keeper:
+    def __init__(self, task: Task, channel: Channel, agent: int) -> None:
+        self._task = task
+        self._channel = channel
+        self._agent = agent
+        self._signals = Signals()
+        self._log = open_log(task.log)
+        self._output = RedactedLog(self._log, task.secrets) if task.secrets else None
+        self._warned: list[int] = []
+        self._paused = False
+        self._next_beat = time.monotonic() + BEAT_SECONDS
+
+    def run(self) -> int:
+        processes.adopt_orphans()
+        pid = os.fork()
+        if pid == 0:
+            self._become_program()
+        self._channel.send({"event": "started", "pid": pid})
+        code = self._watch(pid)
+        self._clear_out()
+        if self._output:
+            self._output.finish()
+        self._channel.send({"event": "exited", "code": code})
+        return 0
+
+    def _become_program(self) -> NoReturn:
+        task, output = self._task, self._output.writer if self._output else self._log
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        try:
+            os.setsid()
+            processes.die_with_parent()
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, *Signals.WARNINGS):
+                signal.signal(number, signal.SIG_DFL)
+            os.chdir(task.cwd)
+            os.execvpe(task.argv[0], task.argv, {**task.env, "PWD": task.cwd})
+        except (OSError, ValueError) as error:
+            what = task.argv[0] if os.path.isdir(task.cwd) else f"in {task.cwd}"
+            os.write(2, os.fsencode(f"ctl: cannot run {what}: {getattr(error, 'strerror', error)}\n"))
+        finally:
+            os._exit(127)
+
+    def _watch(self, pid: int) -> Optional[int]:
+        """The program's exit code, or None if we must kill it."""
+        code: Optional[int] = None
+        # A wrapper may exit while the program that it started is still saving.
+        while code is None or any(map(procfs.inspect, self._warned)):
+            for source in ready(filter(None, (self._channel, self._signals, self._output)), 0.5):
+                if source is self._channel:
+                    orders = [message["do"] for message in self._channel.receive()]
+                    if "kill" in orders or not self._channel.is_open:
+                        return code
+                    if "warn" in orders:
+                        self._warn(pid)
+                elif source is self._signals:
+                    self._signals.warned()  # the agent hears these too, and tells us
+                else:
+                    source.pump()
+            code = processes.reap()[0].get(pid, code)
+            if self._beat() and self._task.folder.is_superseded(self._task.attempt):
+                return code
+            self._follow_suspension()
+        return code
+
+    def _warn(self, top: int) -> None:
+        family, number = Family(), signal.Signals[f"SIG{self._task.signal}"]
+        self._warned = list(family.to_warn(number))
+        if family.sruns():  # its tasks are not our descendants, and it would turn a TERM into KILL
+            self._channel.send({"event": "has-steps"})
+        elif not self._warned:
+            self._warned = [top]
+        processes.send(self._warned, number)
+
+    def _beat(self) -> bool:
+        if time.monotonic() < self._next_beat:
+            return False
+        self._next_beat = time.monotonic() + BEAT_SECONDS
+        if self._task.beats:
+            self._task.folder.beat(self._task.attempt)
+        return True
+
+    def _follow_suspension(self) -> None:
+        """Slurm suspends a job with STOP, which a shielded program would miss."""
+        agent = procfs.inspect(self._agent)
+        paused = agent is not None and agent.state == "T"
+        if paused != self._paused:
+            self._paused = paused
+            processes.send(Family().everyone(), signal.SIGSTOP if paused else signal.SIGCONT)
+
+    def _clear_out(self) -> None:
+        """Kill every descendant. An srun first gets a moment to take its remote tasks along."""
+        start = time.monotonic()
+        while processes.reap()[1] and (waited := time.monotonic() - start) < _KILL_PATIENCE:
+            family = Family()
+            spared = family.sruns() if waited < _SRUN_PATIENCE else []
+            processes.send([pid for pid in family.everyone() if pid not in spared], signal.SIGKILL)
+            processes.send(spared, signal.SIGTERM)
+            ready([self._signals], 0.2)
+            self._signals.warned()
+            self._beat()

@@ -1,0 +1,65 @@
+"""What an attempt leaves behind."""
+
+from enum import Enum
+from typing import NamedTuple, Optional
+
+# The runner's exit codes. After the first two, its records are complete.
+EXIT_DONE = 0
+EXIT_UNFINISHED = 1
+EXIT_BROKEN = 70
+EXIT_REQUEUE = 75  # only a spool's dispatcher sees this one
+
+
+class Outcome(str, Enum):
+    SUCCEEDED = "Succeeded"
+    PREEMPTED = "Preempted"
+    TIME_LIMIT = "TimeLimit"
+    UNFINISHED = "Unfinished"
+    NODE_FAILURE = "NodeFailure"
+    LOST = "Lost"
+    OUT_OF_MEMORY = "OutOfMemory"
+    ERROR = "Error"
+    HUNG = "Hung"
+    CANCELLED = "Cancelled"
+    STOPPED = "Stopped"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+TIMEOUTS = (Outcome.TIME_LIMIT, Outcome.UNFINISHED)
+ERRORS = (Outcome.ERROR, Outcome.OUT_OF_MEMORY, Outcome.HUNG)
+LOSSES = (Outcome.NODE_FAILURE, Outcome.LOST)
+
+
+class Attempt(NamedTuple):
+    """One start of the program. The start record has no outcome; the end record repeats it with one."""
+
+    number: int
+    token: str = ""
+    task: Optional[int] = None
+    job_id: str = ""
+    restarts: int = 0  # how often the scheduler had requeued this submission
+    epoch: int = 0  # attempts up to this number were made before the last retry, and cost nothing
+    nodes: tuple[str, ...] = ()
+    gpus: int = 0
+    start_time: float = 0
+    checkpoint: Optional[str] = None
+    checkpoint_time: float = 0
+    warned: Optional[Outcome] = None  # written at once, so the cause outlives a runner that is killed
+
+    outcome: Optional[Outcome] = None
+    end_time: Optional[float] = None
+    exit_code: Optional[int] = None
+    message: str = ""
+    failed_rank: Optional[int] = None
+    failed_node: str = ""
+    progressed: Optional[bool] = None  # whether it left a new checkpoint; None if that is unknown
+    saved_time: Optional[float] = None  # when it wrote its last checkpoint
+    action: str = ""  # of the restart rule that matched
+    avoid_node: bool = False
+    foreign_init_files: tuple[str, ...] = ()  # named by the program outside our folders, and so left alone
+    inferred: bool = False  # closed by the controller, for want of an end record
+
+    def is_from(self, token: str, job_id: str) -> bool:
+        return self.token == token and self.job_id == job_id

@@ -1,0 +1,92 @@
+"""The runner: what the scheduler starts. It claims an attempt, performs it, records it, and asks for the next."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Optional, TypeVar
+
+from .attempt import Performance
+from .budget import verdict
+from .claim import claim, history
+from .hosts import Host
+from .order import read_order
+from .output import open_log
+from .records import EXIT_BROKEN, EXIT_DONE, EXIT_UNFINISHED, TIMEOUTS, Attempt, Outcome
+from .supervisor import say
+from .ticket import Ticket
+
+T = TypeVar("T")
+
+_START_PATIENCE = 60.0  # as long as NFS may hide a new file
+_RECORD_PATIENCE = 1800.0  # losing an end record repeats work, so a full disk is worth waiting out
+
+
+def run(order_path: str, host: Host) -> int:
+    try:
+        ticket = _persist(lambda: _ticket(order_path, host.task), _START_PATIENCE)
+        attempt = _persist(lambda: _claim(ticket, host), _START_PATIENCE)
+        if attempt is None:
+            say(f"nothing to do for {ticket.folder.id}: it is over, stopped, or running elsewhere")
+            ticket.notify()
+            return EXIT_DONE
+        ticket.attempt = attempt
+        os.dup2(_persist(lambda: open_log(ticket.folder.runner_log(attempt.number)), _START_PATIENCE), 2)
+        ticket.notify()
+        return _perform(ticket, host)
+    except OSError as error:
+        say(f"giving up: {error}")
+        return EXIT_BROKEN
+
+
+def _perform(ticket: Ticket, host: Host) -> int:
+    if _goes_on(ticket, known={ticket.attempt.number}, ignoring="Cancelled"):
+        ended, may_requeue = Performance(ticket, host).run()
+    else:  # the attempt that we waited for has finished the run
+        ended, may_requeue = ticket.attempt._replace(outcome=Outcome.STOPPED, end_time=time.time()), False
+    _persist(lambda: ticket.folder.record(ended), _RECORD_PATIENCE)
+    say(f"attempt {ended.number} ended: {ended.outcome}")
+    ticket.notify()
+    if ended.outcome is Outcome.SUCCEEDED:
+        return EXIT_DONE
+    interrupted = ended.outcome in (Outcome.PREEMPTED, *TIMEOUTS)
+    if interrupted and may_requeue and ticket.policy.requeue and not ticket.entry.stop and _goes_on(ticket):
+        return host.requeue()
+    return EXIT_UNFINISHED
+
+
+def _goes_on(ticket: Ticket, known: Optional[set[int]] = None, ignoring: str = "") -> bool:
+    over = verdict(history(ticket.folder.attempts(known or ()), ticket.entry), ticket.policy)
+    return over is None or over.phase == ignoring
+
+
+def _ticket(path: str, task: Optional[int]) -> Ticket:
+    order = read_order(path)
+    if order is None:
+        raise FileNotFoundError(f"cannot read {path}; is this folder shared with the compute nodes?")
+    return Ticket(path, order, task)
+
+
+def _claim(ticket: Ticket, host: Host) -> Optional[Attempt]:
+    mine = Attempt(
+        number=0,
+        token=ticket.token,
+        task=host.task,
+        job_id=host.job_id,
+        restarts=host.restarts,
+        epoch=ticket.entry.epoch,
+        nodes=tuple(seat.node for seat in host.seats),
+        gpus=ticket.launch.nodes * ticket.launch.gpus_per_node,
+    )
+    return claim(ticket.folder, mine, ticket.entry, ticket.policy)
+
+
+def _persist(step: Callable[[], T], patience: float) -> T:
+    """A folder that cannot be read or written says nothing about the run. Try again."""
+    end = time.monotonic() + patience
+    while True:
+        try:
+            return step()
+        except OSError:
+            if time.monotonic() >= end:
+                raise
+            time.sleep(1)

@@ -1,0 +1,177 @@
+"""Watching a running attempt: when to warn the program, and when to kill it."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Optional
+
+from . import files
+from .channel import Channel, ready
+from .crew import Crew, Exit
+from .hosts import Host
+from .liveness import Watchdog
+from .order import read_order
+from .records import Outcome
+from .ticket import Ticket
+
+HANDED_OVER = 75  # rank 0 of a `python` Job exits with this once checkpoint() has returned
+
+_TICK = 1.0
+_MARGIN = 4.0  # kept from Slurm's time limit, to write the record and ask for the requeue
+_RECHECK = 600.0  # an administrator may move the limit
+_DEAF_RECHECK = 20.0  # with no listener, asking is the only way to learn of a preemption
+_DISMISSAL = 20.0
+
+
+class Supervisor:
+    def __init__(self, ticket: Ticket, host: Host, chore: Callable[[], None]) -> None:
+        self.warned: Optional[Outcome] = None
+        self.failure: Optional[Exit] = None
+        self.watchdog: Optional[Watchdog] = None
+        self._ticket = ticket
+        self._host = host
+        self._chore = chore
+        self._crew: Optional[Crew] = None
+        self._listener: Optional[Crew] = None
+        self._listened = False
+        self._start = time.monotonic()
+        self._limit = self._start + ticket.launch.time if ticket.launch.time and not host.enforces_time else math.inf
+        self._span = ticket.launch.time
+        self._kill_at = math.inf
+        self._next_tick = self._start + _TICK / 2
+        self._next_check = self._start + 2 * _TICK
+        self._order_stamp: object = None
+
+    def watch(self, crew: Crew, until: Optional[Channel] = None) -> None:
+        """Return when the crew is done, or when `until` can be read."""
+        self._crew = crew
+        while not crew.is_done and not crew.killed:
+            sources = filter(None, (self._host.signals, crew, self._listener, until))
+            readable = ready(sources, min(self._next_tick, self._kill_at) - time.monotonic())
+            if self._host.signals.warned():
+                self._signalled()
+            for source in readable:
+                if isinstance(source, Crew):
+                    self._hear(source)
+            if until in readable:
+                return
+            if not crew.is_done:
+                self._keep_time(time.monotonic())
+        crew.dismiss(_DISMISSAL)
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.dismiss(2)
+        if self._host.signals.warned() and not self.warned:
+            self.warned = self._cause()
+
+    def warn(self, cause: Outcome) -> None:
+        if self.warned or not self._crew:
+            return
+        self.warned = cause
+        self._ticket.update(warned=cause)
+        self._crew.warn()
+        # A preempted job may use all the grace that Slurm gives it.
+        if not (cause is Outcome.PREEMPTED and self._host.enforces_time):
+            self._kill_at = time.monotonic() + self._ticket.policy.lead(self._span)
+        say(f"{cause}: sent {self._ticket.policy.signal} to the program")
+
+    def _hear(self, crew: Crew) -> None:
+        for message in crew.receive():
+            if message["event"] == "signalled":
+                self._signalled()
+            elif message["event"] == "interrupted":  # by a pool that is itself about to end
+                self.warn(Outcome(message["cause"]))
+            elif message["event"] == "has-steps" and not self._slurm_has_warned_steps():
+                self._host.signal_steps(self._ticket.policy.signal)
+            elif message["event"] == "hello" and crew is self._listener:
+                self._next_check = 0  # grace may have begun before anyone listened
+            elif message["event"] == "exited":
+                self._exited(crew, next(each for each in crew.exits if each.rank == message["rank"]))
+        if crew is self._listener and not crew.channel.is_open:
+            self._listener, self._next_check = None, 0
+
+    def _slurm_has_warned_steps(self) -> bool:
+        return self.warned is Outcome.PREEMPTED and self._ticket.policy.signal == "TERM"
+
+    def _exited(self, crew: Crew, task: Exit) -> None:
+        if self.warned and self._ticket.launch.python and (task.rank, task.code) == (0, HANDED_OVER):
+            self.failure = task._replace(code=0)
+            crew.kill()
+        elif task.code != 0:
+            self.failure = self.failure or task
+            # The others would hang waiting for it. But once warned, they may be in the middle of saving.
+            if not self.warned:
+                crew.kill()
+
+    def _signalled(self) -> None:
+        if self._crew and not self.warned:
+            self._crew.warn()  # before asking why, since Slurm may be slow and KILL is on its way
+            self.warn(self._cause())
+
+    def _cause(self) -> Outcome:
+        standing = self._host.standing()
+        self._reread_order()
+        if self._ticket.entry.stop:
+            return Outcome.STOPPED
+        return (standing and standing.interruption) or Outcome.PREEMPTED
+
+    def _keep_time(self, now: float) -> None:
+        assert self._crew
+        if now >= self._kill_at:
+            say("the program did not exit in time: killing it")
+            self._crew.kill()
+        elif now >= self._next_tick:
+            self._next_tick = now + _TICK
+            if not self.warned:
+                self._tick(now)
+
+    def _tick(self, now: float) -> None:
+        ticket = self._ticket
+        self._reread_order()
+        if ticket.policy.checkpoint and not self._listened:
+            self._listened, self._listener = True, self._host.listener(ticket.launch)
+        if now >= self._next_check or now >= self._warn_at():
+            self._check_standing(now)
+        if ticket.entry.stop:
+            self.warn(Outcome.STOPPED)
+        elif now >= self._warn_at():
+            self.warn(Outcome.TIME_LIMIT)
+        elif self.watchdog and self.watchdog.is_hung(now):
+            self.warn(Outcome.HUNG)
+        self._next_tick = min(self._next_tick, max(self._warn_at(), now + 0.05))
+        self._chore()
+
+    def _warn_at(self) -> float:
+        policy = self._ticket.policy
+        if not self._host.enforces_time:
+            return self._limit - (policy.lead(self._span) if policy.checkpoint else 0)
+        if policy.checkpoint is None and policy.timeouts == 0:
+            return math.inf  # nothing to gain, so the program keeps every second that Slurm allows
+        return self._limit - policy.lead(self._span) - _MARGIN
+
+    def _check_standing(self, now: float) -> None:
+        deaf = self._listened and self._ticket.launch.launcher == "once" and self._listener is None
+        standing = self._host.standing()
+        self._next_check = now + (_DEAF_RECHECK if deaf or standing is None else _RECHECK)
+        if standing and standing.interruption:
+            self.warn(standing.interruption)
+        elif standing and standing.end_time:
+            self._limit = time.monotonic() + standing.end_time - time.time()
+            self._span = max(self._limit - self._start, self._ticket.launch.time)
+        elif standing is None and self._limit == math.inf and self._ticket.launch.time:
+            self._limit = self._start + self._ticket.launch.time
+
+    def _reread_order(self) -> None:
+        with contextlib.suppress(OSError):
+            stamp = files.stamp(self._ticket.path)
+            if stamp != self._order_stamp and (order := read_order(self._ticket.path)):
+                self._order_stamp = stamp
+                self._ticket.take(order)
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} ctl: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,71 @@
+"""Users' values, and the `${{ name }}` placeholders that stand for them.
+
+A value has a text and a type: `1e-4` must reach a command line as `1e-4` and a JSON file as a number.
+Where JSON would respell a scalar, it is kept as `{"$asTyped": "1e-4"}`.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+AS_TYPED = "$asTyped"
+PLACEHOLDER = re.compile(r"\$\{\{\s*(.*?)\s*\}\}")
+
+Values = Mapping[str, Any]
+
+
+def is_as_typed(value: Any) -> bool:
+    return isinstance(value, dict) and AS_TYPED in value
+
+
+def typed(value: Any) -> Any:
+    """The value as plain JSON data."""
+    if isinstance(value, dict):
+        if AS_TYPED in value:
+            return json.loads(value[AS_TYPED].lower())
+        return {key: typed(item) for key, item in value.items()}
+    return [typed(item) for item in value] if isinstance(value, list) else value
+
+
+def text(value: Any) -> str:
+    """The value as the user wrote it. Lists and maps become JSON."""
+    if isinstance(value, str):
+        return value
+    if is_as_typed(value):
+        return str(value[AS_TYPED])
+    return "" if value is None else json.dumps(typed(value), ensure_ascii=False)
+
+
+def fill(template: str, values: Values) -> str:
+    return PLACEHOLDER.sub(lambda match: text(values[match[1]]), template)
+
+
+def fill_data(template: Any, values: Values) -> Any:
+    """Fill nested data. A string that is one placeholder takes the value's type."""
+    if isinstance(template, str):
+        first = PLACEHOLDER.match(template)
+        return typed(values[first[1]]) if first and first[0] == template else fill(template, values)
+    if isinstance(template, dict) and AS_TYPED not in template:
+        return {key: fill_data(item, values) for key, item in template.items()}
+    return [fill_data(item, values) for item in template] if isinstance(template, list) else typed(template)
+
+
+def placeholders(template: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], str]]:
+    """Each placeholder in nested data, with the path to the string that holds it."""
+    if isinstance(template, str):
+        for name in PLACEHOLDER.findall(template):
+            yield path, name
+    elif isinstance(template, (dict, list)):
+        for key, item in template.items() if isinstance(template, dict) else enumerate(template):
+            yield from placeholders(item, (*path, key))
+
+
+def param_values(params: Values, prefix: str = "params") -> dict[str, Any]:
+    """Placeholder names for params, nested ones included: `params.optimizer.lr`."""
+    found = {}
+    for key, value in params.items():
+        found[f"{prefix}.{key}"] = value
+        if isinstance(value, dict) and AS_TYPED not in value:
+            found.update(param_values(value, f"{prefix}.{key}"))
+    return found
