@@ -1,0 +1,1 @@
+"""Frozen data, and what follows from it alone."""

@@ -1,0 +1,157 @@
+"""A run: one piece of work with one folder. A Job is its current run."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from controller.model.definition import Context, Definition, Origin, Target
+from controller.model.queue import WAITING
+from controller.runner.budget import Verdict
+from controller.runner.codec import Doc
+from controller.runner.folder import RunFolder
+from controller.runner.records import Attempt
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+
+OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED})
+
+
+class Role(StrEnum):
+    JOB = "job"
+    TRIAL = "trial"
+    POOL = "pool"
+    PROMOTED = "promoted"
+
+
+class Submission(NamedTuple):
+    token: str
+    target: Target
+    time: float
+    work: str  # the definition's digests, as the order has them
+    shape: str
+    policy: str
+    task: int | None = None
+    throttle: int = 0
+    after: int = 0  # the last attempt before this submission
+    job_id: str = ""  # empty until the scheduler is known to have the job
+    state: str = "PENDING"
+    reason: str = ""
+    restarts: int = 0
+    missing_since: float | None = None  # from the queue, or ended there with its records yet to show
+    stop_time: float | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in WAITING
+
+
+class FalseStart(NamedTuple):
+    """A submission that ended before the runner could claim an attempt."""
+
+    time: float
+    message: str
+    node: str = ""
+
+
+class Score(NamedTuple):
+    objective: str  # digest of the objective by which it was read
+    value: float | None = None
+    problem: str = ""
+
+
+class Tombstone(NamedTuple):
+    """All that is left of a collected run. It keeps the run from being repeated."""
+
+    verdict: Verdict
+    finished: float
+    attempts: tuple[Attempt, ...] = ()
+    score: Score | None = None
+
+
+class Run(NamedTuple):
+    id: str
+    job: str
+    definition: Definition
+    context: Context
+    created: float
+    origin: Origin = Origin()
+    point: Doc = {}  # a trial's own params
+    sweep: str = ""
+    role: Role = Role.JOB
+    position: int = 0  # in its sweep
+
+    # What is wanted. Every change to it raises the generation.
+    generation: int = 1
+    current: bool = True
+    suspended: bool = False
+    held: bool = False  # by a sweep that has stopped early
+    purge: bool = False
+    keep: bool | None = None  # overrides `retain`, either way
+    epoch: int = 0  # attempts up to this number came before the last retry
+
+    # What has happened.
+    observed: int = 0
+    checked: bool = False  # its folder has been searched for earlier work
+    submission: Submission | None = None
+    attempts: tuple[Attempt, ...] = ()
+    false_starts: tuple[FalseStart, ...] = ()
+    not_before: float = 0
+    verdict: Verdict | None = None
+    finished: float | None = None
+    score: Score | None = None
+    collected: bool = False
+    phase: Phase = Phase.PENDING
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.context.root, self.id)
+
+    @property
+    def last_number(self) -> int:
+        return self.attempts[-1].number if self.attempts else 0
+
+    @property
+    def charged(self) -> list[Attempt]:
+        """The attempts that count against the budgets."""
+        return [attempt for attempt in self.attempts if attempt.number > self.epoch]
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def is_active(self) -> bool:
+        """Whether a pass has anything to do for it. The rest are never loaded."""
+        unsettled = self.phase is not Phase.SUSPENDED and self.phase not in OVER
+        return unsettled or self.submission is not None or self.observed != self.generation or self.purge
+
+    @property
+    def params(self) -> Doc:
+        return {**self.definition.spec.get("params", {}), **self.point}
+
+    @property
+    def after(self) -> list[str]:
+        return list(self.definition.spec.get("after", ()))
+
+    def edited(self, **changes: object) -> "Run":
+        return self._replace(generation=self.generation + 1, **changes)  # type: ignore[arg-type]
+
+
+class Event(NamedTuple):
+    time: float
+    kind: str
+    name: str
+    reason: str
+    message: str
+    sweep: str = ""
+    warning: bool = False

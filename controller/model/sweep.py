@@ -1,0 +1,92 @@
+"""A sweep, and the points that it covers."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from controller.model.definition import Context, Definition, Origin, digest
+from controller.model.run import OVER, Phase
+from controller.runner.codec import Doc
+from controller.runner.values import text
+
+MOST_POINTS = 100_000
+_LONGEST_NAME = 63
+
+
+class Best(NamedTuple):
+    name: str
+    params: Doc
+    value: float
+
+
+class Sweep(NamedTuple):
+    name: str
+    spec: Doc
+    trial: Definition
+    context: Context
+    created: float
+    labels: Doc = {}
+    origin: Origin = Origin()
+    pool: Definition | None = None
+    promoted: Definition | None = None
+    on_change: str = ""  # what the last apply chose for trials that were under way
+
+    generation: int = 1
+    suspended: bool = False
+    persist: bool = False  # the user has retried it, so early failures no longer stop it
+
+    observed: int = 0
+    asked: tuple[Doc, ...] = ()  # the points that a search has chosen so far
+    phase: Phase = Phase.PENDING
+    reason: str = ""
+    message: str = ""
+    best: Best | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.observed != self.generation or (self.phase not in OVER and self.phase is not Phase.SUSPENDED)
+
+    @property
+    def search(self) -> Doc:
+        return {"method": "grid", **(self.spec.get("search") or {})}
+
+    @property
+    def objective(self) -> Doc | None:
+        return self.spec.get("objective")
+
+    def edited(self, **changes: Any) -> "Sweep":
+        return self._replace(generation=self.generation + 1, **changes)
+
+
+def grid_size(spec: Doc) -> int:
+    return len(spec.get("points") or [{}]) * math.prod(map(len, (spec.get("grid") or {}).values()))
+
+
+def grid_points(spec: Doc) -> Iterator[Doc]:
+    grid = spec.get("grid") or {}
+    for point in spec.get("points") or [{}]:
+        for values in itertools.product(*grid.values()):
+            yield {**point, **dict(zip(grid, values, strict=True))}
+
+
+def ranges(spec: Doc) -> dict[str, Doc]:
+    return (spec.get("search") or {}).get("space") or {}
+
+
+def trial_name(sweep: str, point: Doc) -> str:
+    """It depends on this point alone, so no other edit to the sweep can rename the trial."""
+    words = "-".join(f"{key}-{text(point[key])}" for key in sorted(point))
+    stem = f"{sweep}-{re.sub(r'[^a-z0-9]+', '-', words.lower())}".replace("--", "-").rstrip("-")
+    mark = digest(sweep, point)
+    # Where the params had to be cut, the digest alone must tell the trials apart.
+    return f"{stem}-{mark[:6]}" if len(stem) + 7 <= _LONGEST_NAME else f"{stem[:50].rstrip('-')}-{mark[:12]}"
+
+
+def pool_name(sweep: str) -> str:
+    return f"{sweep}-pool"
+
+
+def promoted_name(sweep: str) -> str:
+    return f"{sweep}-best"

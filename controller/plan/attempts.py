@@ -1,0 +1,70 @@
+"""Keeping a run's list of attempts true: taking in records, and closing attempts that left none."""
+
+import itertools
+
+from controller.model.run import Phase, Run
+from controller.plan.seen import Records
+from controller.runner.budget import Verdict
+from controller.runner.ending import explain
+from controller.runner.order import Policy
+from controller.runner.records import Attempt, Outcome
+
+
+def final_numbers(run: Run) -> set[int]:
+    """The attempts whose records need no second reading."""
+    return {attempt.number for attempt in run.attempts if attempt.outcome and not attempt.inferred}
+
+
+def absorb(run: Run, records: Records) -> Run:
+    if records.other_owner:
+        message = f"{run.folder.path} belongs to the workspace {records.other_owner}; rename the Job, or ctl rerun it"
+        return run._replace(checked=True, verdict=Verdict(Phase.FAILED, "FolderTaken", message))
+    if (tombstone := records.tombstone) and not run.collected:
+        fields = tombstone._asdict()
+        return run._replace(
+            checked=True, collected=True, epoch=tombstone.attempts[-1].epoch if tombstone.attempts else 0, **fields
+        )
+    known = {attempt.number: attempt for attempt in run.attempts}
+    # An inference stands until the runner's own end record turns up.
+    news = {each.number: each for each in records.attempts if each.outcome or not _is_closed(known.get(each.number))}
+    attempts = [attempt for _, attempt in sorted((known | news).items())]
+    closed = (*(_overtaken(*pair) for pair in itertools.pairwise(attempts)), *attempts[-1:])
+    if closed == run.attempts:
+        return run if run.checked else run._replace(checked=True)
+    # What the folder says outranks a failure that we concluded without it.
+    cancelled = (
+        run.verdict is not None and run.verdict.phase == Phase.CANCELLED and closed[-1].number <= run.last_number
+    )
+    epoch = max(run.epoch, closed[-1].epoch)
+    return run._replace(checked=True, attempts=closed, epoch=epoch, verdict=run.verdict if cancelled else None)
+
+
+def close(attempt: Attempt, outcome: Outcome, now: float) -> Attempt:
+    """Give our word on an attempt with no end record, or correct its runner's guess."""
+    inferred = attempt.outcome is None or attempt.inferred
+    message = explain(outcome, Policy())
+    return attempt._replace(outcome=outcome, end_time=attempt.end_time or now, message=message, inferred=inferred)
+
+
+def close_last(run: Run, outcome: Outcome, now: float) -> Run:
+    return run._replace(attempts=(*run.attempts[:-1], close(run.attempts[-1], outcome, now)))
+
+
+def is_unsure(attempt: Attempt) -> bool:
+    """A runner that Slurm ends cannot always learn why, and then says Cancelled."""
+    return attempt.outcome in (None, Outcome.CANCELLED)
+
+
+def cause_of_requeue(attempt: Attempt) -> Outcome:
+    # Preemption sends TERM first, which the runner records. A requeue with no warning is a node's failure.
+    return attempt.warned if attempt.warned and attempt.warned is not Outcome.CANCELLED else Outcome.NODE_FAILURE
+
+
+def _overtaken(attempt: Attempt, following: Attempt) -> Attempt:
+    if is_unsure(attempt) and following.is_from(attempt.token, attempt.job_id):
+        return close(attempt, cause_of_requeue(attempt), following.start_time)
+    return attempt if attempt.outcome else close(attempt, attempt.warned or Outcome.LOST, following.start_time)
+
+
+def _is_closed(attempt: Attempt | None) -> bool:
+    return attempt is not None and attempt.outcome is not None

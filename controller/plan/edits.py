@@ -1,0 +1,133 @@
+"""What applying a Job does to its runs."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
+from controller.model.definition import POLICY, WHAT_RUNS, Context, Definition, Origin, digest
+from controller.model.run import OVER, Phase, Role, Run
+from controller.runner.codec import Doc
+
+RESTART, KEEP_RUN = "Restart", "KeepRun"
+
+
+class Wanted(NamedTuple):
+    name: str
+    definition: Definition
+    origin: Origin = Origin()
+    point: Doc = {}
+    sweep: str = ""
+    role: Role = Role.JOB
+    position: int = 0
+
+    @property
+    def natural_id(self) -> str:
+        """A run's id comes from the Job's name and what runs, so it can be found again without the database."""
+        if self.role is Role.TRIAL:  # whose name already stands for its point
+            return f"{self.name}-{self.definition.work[:8]}"
+        return f"{self.name}-{(digest(self.definition.work, self.point) if self.point else self.definition.work)[:8]}"
+
+
+class Effect(StrEnum):
+    NONE = "unchanged"
+    NEW = "a new run"
+    IN_PLACE = "in place"
+    MOVED = "the same run; a queued submission is replaced, a running one changes at its next attempt"
+    RETRIED = "the same run tries again"
+    REPLACED = "a new run in a new folder; the old files stay"
+    RESTARTED = "the present run is stopped, and a new one starts in a new folder"
+    RETURNED = "back to its earlier run"
+    KEPT = "the same folder and checkpoints, with the new spec"
+    UNDECIDED = "refused, since its run is under way; choose --restart or --keep-run"
+
+
+class Edit(NamedTuple):
+    effect: Effect
+    run: Run  # the Job's run from now on
+    retired: Run | None = None
+
+
+class Home(NamedTuple):
+    """Where the run for a spec is, or would be."""
+
+    id: str
+    root: str
+    earlier: Run | None = None
+
+
+ContextMaker = Callable[[Definition, str], Context]  # given a root
+
+
+def same_work(run: Run, wanted: Wanted) -> bool:
+    return run.definition.work == wanted.definition.work and run.point == wanted.point
+
+
+def is_under_way(run: Run) -> bool:
+    started = bool(run.attempts) or (run.submission is not None and not run.submission.is_waiting)
+    return started and run.phase not in OVER
+
+
+def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool = True) -> Edit:
+    """For a Job whose work is unchanged. `by_user` is false when only a Profile has changed."""
+    old, new = present.definition, wanted.definition
+    asked = new.spec.get("suspend")
+    suspended = present.suspended if asked is None or not by_user else asked
+    run = present._replace(origin=wanted.origin, position=wanted.position)
+    if old.id == new.id and suspended == present.suspended:
+        return Edit(Effect.NONE, run)
+    run = run.edited(definition=new, suspended=suspended)
+    if present.phase is Phase.FAILED and not present.collected:
+        if _placement(old) != _placement(new):
+            return Edit(Effect.RETRIED, retried(run, context(new, run.context.root)))
+        if present.attempts and any(old.written.get(field) != new.written.get(field) for field in POLICY):
+            run = run._replace(verdict=None)  # to be judged again, by the new budgets
+    return Edit(Effect.MOVED if old.shape != new.shape and present.phase not in OVER else Effect.IN_PLACE, run)
+
+
+def replace(present: Run | None, wanted: Wanted, home: Home, choice: str, context: ContextMaker, now: float) -> Edit:
+    """For a new Job, or one whose work has changed."""
+    if present is None:
+        return Edit(Effect.NEW, _settle(wanted, home, context, now))
+    choice = choice or wanted.definition.spec.get("onChange", "")
+    under_way = is_under_way(present)
+    if under_way and not choice:
+        return Edit(Effect.UNDECIDED, present)
+    resumable = under_way or (present.phase in (Phase.FAILED, Phase.CANCELLED) and not present.collected)
+    if home.id == present.id or (choice == KEEP_RUN and resumable):
+        run = present.edited(definition=wanted.definition, point=wanted.point, origin=wanted.origin)
+        fresh = context(wanted.definition, run.context.root)
+        ended = present.phase in (Phase.FAILED, Phase.CANCELLED)
+        return Edit(Effect.KEPT, retried(run, fresh) if ended else run._replace(context=fresh))
+    run = _settle(wanted, home, context, now)
+    asked = wanted.definition.spec.get("suspend")
+    generation = max(run.generation, present.generation + 1)
+    run = run._replace(generation=generation, suspended=present.suspended if asked is None else asked)
+    effect = Effect.RETURNED if home.earlier else Effect.RESTARTED if under_way else Effect.REPLACED
+    return Edit(effect, run, retired(present))
+
+
+def retried(run: Run, context: Context) -> Run:
+    """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
+    fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None}
+    shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
+    return run.edited(context=context, epoch=run.last_number, **fresh, **shown)
+
+
+def retired(run: Run) -> Run:
+    return run.edited(current=False)
+
+
+def _settle(wanted: Wanted, home: Home, context: ContextMaker, now: float) -> Run:
+    name, definition, *placing = wanted
+    suspended = bool(definition.spec.get("suspend"))
+    if home.earlier is None:
+        return Run(home.id, name, definition, context(definition, home.root), now, *placing, suspended=suspended)  # type: ignore[arg-type,misc]
+    run = home.earlier.edited(current=True, purge=False, keep=None, held=False, suspended=suspended)
+    run = run._replace(**{field: getattr(wanted, field) for field in Wanted._fields[1:]})
+    if run.verdict:
+        return run
+    return run._replace(context=context(definition, run.context.root), phase=Phase.PENDING, reason="", message="")
+
+
+def _placement(definition: Definition) -> Doc:
+    return {field: value for field, value in definition.written.items() if field not in (*WHAT_RUNS, *POLICY)}

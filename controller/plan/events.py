@@ -1,0 +1,65 @@
+"""Events tell what changed between two states of a run. They are never the cause of anything."""
+
+from collections.abc import Iterator
+
+from controller.model.run import OVER, Event, Phase, Role, Run
+from controller.model.sweep import Sweep
+from controller.plan import reasons
+from controller.runner.records import Attempt, Outcome
+
+
+def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
+    def event(reason: str, message: str, *, warning: bool = False, time: float | None = None) -> Event:
+        return Event(time or now, "job", after.job, reason, message, after.sweep, warning)
+
+    old, new = before.submission, after.submission
+    if new and new.job_id and after.role is not Role.TRIAL:  # a sweep tells of whole arrays
+        if not old or (old.token, old.job_id) != (new.token, new.job_id):
+            yield event(
+                "Submitted" if old and old.token == new.token else "Adopted", f"as job {new.job_id}", time=new.time
+            )
+        if new.stop_time is not None and not (old and old.stop_time is not None):
+            yield event("Stopping", f"job {new.job_id}")
+        if (not old or old.reason != new.reason) and reasons.never_starts(new.reason):
+            yield event(new.reason, after.message, warning=True)
+    if after.attempts is not before.attempts:
+        known = {attempt.number: attempt for attempt in before.attempts}
+        for attempt in after.attempts:
+            for reason, message, warning, time in _news(known.get(attempt.number), attempt):
+                yield event(reason, message, warning=warning, time=time)
+    for failure in after.false_starts[len(before.false_starts) :]:
+        yield event("LaunchFailure", failure.message, warning=True)
+    if after.phase is not before.phase and after.current and (after.phase in OVER or after.reason == "Suspended"):
+        yield event(after.phase, after.message, warning=after.phase is Phase.FAILED)
+
+
+def narrate_sweep(before: Sweep, after: Sweep, now: float) -> Iterator[Event]:
+    if after.phase is not before.phase and after.phase in OVER:
+        yield Event(now, "sweep", after.name, after.phase, after.message, after.name, after.phase is Phase.FAILED)
+
+
+def _news(old: Attempt | None, new: Attempt) -> Iterator[tuple[str, str, bool, float | None]]:
+    if old is None:
+        where = f" on {','.join(new.nodes[:4])}{',...' if len(new.nodes) > 4 else ''}" if new.nodes else ""
+        resumed = f", from {new.checkpoint.rpartition('/')[2]}" if new.checkpoint else ""
+        yield (
+            "Started" if new.number == 1 else "Restarted",
+            f"attempt {new.number}{where}{resumed}",
+            False,
+            new.start_time,
+        )
+    if new.outcome and (old is None or old.outcome is not new.outcome):
+        if new.outcome not in (Outcome.SUCCEEDED, Outcome.CANCELLED):
+            yield (
+                str(new.outcome),
+                f"attempt {new.number}: {new.message}",
+                new.outcome is not Outcome.STOPPED,
+                new.end_time,
+            )
+        for path in new.foreign_init_files:
+            yield (
+                "InitFile",
+                f"the program named its own init file, {path}, which is left in place",
+                False,
+                new.end_time,
+            )

@@ -1,0 +1,22 @@
+"""Which events are worth a message to a webhook, and its words."""
+
+from typing import Any, NamedTuple
+
+from controller.model.run import Event
+from controller.runner.codec import Doc
+
+
+class Notice(NamedTuple):
+    webhook: Any  # an address, or {"file": path}
+    project: str  # from which a relative path starts
+    payload: Doc
+
+
+def notice(notify: Doc | None, event: Event, project: str) -> Notice | None:
+    if not notify or event.reason not in (notify.get("on") or ("Failed", "Succeeded")):
+        return None
+    words = f"{event.kind}/{event.name} {event.reason}" + (f": {event.message}" if event.message else "")
+    # These three are Slack's markup, with which a line from a log could ping a whole channel.
+    text = words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    details = {"kind": event.kind.capitalize(), "name": event.name, "event": event.reason, "message": event.message}
+    return Notice(notify["webhook"], project, {"text": text, "mrkdwn": False, "ctl": details})

@@ -1,0 +1,126 @@
+"""One run's next step, from its present state and what has been seen."""
+
+from controller.model.queue import Sighting
+from controller.model.run import OVER, Phase, Run
+from controller.plan import attempts, restarts, status, stops, submissions, twins
+from controller.plan.seen import Cancel, Revoke, Seen, Step, Surroundings
+from controller.runner.order import Policy
+
+_SOON = 1.0
+
+
+def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: float) -> Step:
+    run = attempts.absorb(before, seen.records) if seen.records else before
+    orders: list[Revoke | Cancel] = []
+    let_go: tuple[Revoke, ...] = ()
+    if seen.answered is not None:  # silence is not an answer
+        run, seen, orders = twins.settle(run, seen, now)
+        run, let_go = _follow(_judged(run, policy, now), policy, seen, now)
+    run = _stop_if_unwanted(_judged(run, policy, now), now)
+    if run.submission and run.submission.stop_time is not None:
+        orders += stops.actions(run, seen.sighting, policy, now)
+    if run.not_before > now + restarts.longest_backoff(policy):  # the clock has gone back
+        run = run._replace(not_before=0)
+
+    state = status.of(run, around, now)
+    ready = state is None and seen.answered is not None and run.checked and not seen.strays
+    if state is None:  # whoever submits knows best why it has not happened yet
+        waiting = before.phase is Phase.PENDING and before.reason in SUBMITTERS_REASONS
+        state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
+    if (run.phase, run.reason, run.message, run.observed) != (*state, run.generation):
+        run = run._replace(phase=state.phase, reason=state.reason, message=state.message, observed=run.generation)
+    return Step(run, let_go, tuple(orders), ready, _wake(run, now))
+
+
+SUBMITTERS_REASONS = ("SubmitLimit", "SubmitDeferred", "MaxParallel")
+
+
+def is_quiet(run: Run, sighting: Sighting | None) -> bool:
+    """Whether planning would change nothing, given no news from the folder. Most runs in most passes are."""
+    own = run.submission
+    return (
+        own is not None
+        and sighting is not None
+        and run.observed == run.generation
+        and (own.job_id, own.state, own.reason, own.restarts) == sighting[2:6]
+        and own.stop_time is None
+        and own.missing_since is None
+        and own.policy == run.definition.policy
+        and (own.is_waiting and run.phase is Phase.QUEUED) != (run.open_attempt is not None)
+    )
+
+
+def needs_records(run: Run, sighting: Sighting | None) -> bool:
+    """Whether the folder must be read although its runner has left no note."""
+    if not run.checked or (run.open_attempt and not run.submission):
+        return True
+    own = run.submission
+    if own is None or run.phase is Phase.SUCCEEDED:
+        return False
+    if sighting is None or (own.state, own.restarts) != (sighting.state, sighting.restarts):
+        return True
+    return own.is_waiting == (run.open_attempt is not None) or not sighting.is_live
+
+
+def needs_queue(run: Run, around: Surroundings, now: float) -> bool:
+    """An idle controller asks nothing of the scheduler."""
+    return (
+        run.submission is not None
+        or run.open_attempt is not None
+        or not run.checked
+        or status.of(run, around, now) is None
+    )
+
+
+def _follow(run: Run, policy: Policy, seen: Seen, now: float) -> tuple[Run, tuple[Revoke, ...]]:
+    submission = run.submission
+    if submission is None:
+        return run, ()
+    run = submissions.follow(run, seen, now)
+    if run.submission:
+        return run, ()
+    wait = restarts.backoff(run, policy)
+    # A job that we did not see end in good order may yet turn up, or still be running on a node marked down.
+    attempt = submissions.own_attempt(run, submission)
+    ended_well = seen.sighting is not None and attempt is not None and not attempt.inferred
+    safe = (
+        ended_well or run.phase is Phase.SUCCEEDED or (submission.stop_time is not None and seen.sighting is not None)
+    )
+    let_go = () if safe else (Revoke(run.context.depot, submission.token, submission.task),)
+    return run._replace(not_before=now + wait if wait else 0), let_go
+
+
+def _judged(run: Run, policy: Policy, now: float) -> Run:
+    verdict = restarts.judge(run, policy)
+    if verdict == run.verdict and (run.finished is None) == (verdict is None):
+        return run
+    if verdict is None:
+        return run._replace(verdict=None, finished=None)
+    succeeded = verdict.phase == Phase.SUCCEEDED
+    finished = (run.attempts[-1].end_time if succeeded and run.attempts else None) or now
+    return run._replace(verdict=verdict, finished=finished, phase=Phase.SUCCEEDED if succeeded else run.phase)
+
+
+def _stop_if_unwanted(run: Run, now: float) -> Run:
+    submission = run.submission
+    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission):
+        return run
+    if submissions.launch_failed(submission):
+        run = submissions.false_start(run, "a node could not start the job", "", now)
+    return run._replace(submission=submission._replace(stop_time=now))
+
+
+def _wake(run: Run, now: float) -> float | None:
+    own = run.submission
+    if own is None:
+        if run.phase is not Phase.PENDING:
+            return None
+        return run.not_before if run.reason == "BackOff" else None if run.reason else now + _SOON
+    if own.missing_since is not None:
+        return max(own.missing_since + submissions.patience(run, own), now) + _SOON
+    # The job is about to leave the queue, and the next step waits for that.
+    leaving = run.reason == "Restarting" or (run.reason == "Stopping" and run.phase is Phase.QUEUED)
+    if not leaving and own.job_id and (run.phase not in OVER or not run.sweep):
+        return None
+    since = own.stop_time or (run.attempts and run.attempts[-1].end_time) or own.time
+    return now + max(_SOON, (now - since) / 2)

@@ -1,0 +1,78 @@
+"""A run's phase, reason and message."""
+
+import functools
+from typing import NamedTuple
+
+from controller.model.run import OVER, Phase, Run, Submission
+from controller.plan import reasons
+from controller.plan.seen import Surroundings
+from controller.plan.submissions import own_attempt
+
+_explain = functools.lru_cache(maxsize=256)(reasons.explain)
+
+
+class Status(NamedTuple):
+    phase: Phase
+    reason: str = ""
+    message: str = ""
+
+
+def of(run: Run, around: Surroundings, now: float) -> Status | None:
+    """None for a run that waits for nothing but to be submitted."""
+    if run.verdict:
+        return Status(Phase(run.verdict.phase), run.verdict.reason, run.verdict.message)
+    if run.submission:
+        return _submitted(run, run.submission)
+    if run.open_attempt:
+        return Status(Phase.RUNNING, "Stopping", "an earlier submission is still running")
+    if not run.current:
+        return Status(Phase.CANCELLED, "Retired", "its Job was changed or deleted")
+    if run.suspended:
+        return Status(Phase.SUSPENDED, "Suspended")
+    if run.held:
+        return Status(Phase.SUSPENDED, "SweepStopped", "its sweep is suspended, or has stopped early")
+    return obstacle(run, around, now)
+
+
+def obstacle(run: Run, around: Surroundings, now: float) -> Status | None:
+    if around.predecessor:
+        return Status(Phase.PENDING, "WaitingForOldRun", f"run {around.predecessor} has yet to stop")
+    for name, phase in around.after:
+        if phase is None:
+            return Status(Phase.PENDING, "DependencyMissing", f"waits for {name}, which does not exist")
+        if phase in OVER and phase is not Phase.SUCCEEDED:
+            return Status(Phase.PENDING, "DependencyFailed", f"waits for {name}, which is {phase}")
+    if unfinished := [name for name, phase in around.after if phase is not Phase.SUCCEEDED]:
+        return Status(Phase.PENDING, "WaitingForJobs", f"waits for {', '.join(unfinished)}")
+    if run.not_before > now:
+        return Status(Phase.PENDING, "BackOff", _last_failure(run))
+    return None
+
+
+def _submitted(run: Run, submission: Submission) -> Status:
+    attempt = own_attempt(run, submission)
+    running = attempt is not None and attempt.outcome is None
+    if submission.stop_time is not None:
+        return Status(Phase.RUNNING if running else Phase.QUEUED, "Stopping")
+    if not submission.job_id and not attempt:
+        doubt = f"{submission.reason}; looking for the job before trying again" if submission.reason else ""
+        return Status(Phase.PENDING, "Submitting", doubt)
+    if submission.missing_since is not None:
+        phase = Phase.QUEUED if submission.is_waiting and not attempt else Phase.RUNNING
+        return Status(phase, "AwaitingRecord", "the job has left the queue; waiting to learn how it ended")
+    if attempt and attempt.outcome is None:
+        if attempt.warned:
+            return Status(Phase.RUNNING, "Saving", f"warned: {attempt.warned}")
+        return Status(Phase.RUNNING, "SuspendedBySlurm" if submission.state == "SUSPENDED" else "")
+    if attempt and attempt.restarts >= submission.restarts:
+        return Status(Phase.QUEUED, "Restarting", f"attempt {attempt.number}: {attempt.message}")
+    if submission.is_waiting:
+        return Status(Phase.QUEUED, submission.reason, _explain(submission.reason))
+    return Status(Phase.RUNNING, "Starting")
+
+
+def _last_failure(run: Run) -> str:
+    last = run.attempts[-1] if run.attempts else None
+    if run.false_starts and run.false_starts[-1].time >= ((last and last.end_time) or 0):
+        return f"could not start: {run.false_starts[-1].message}"
+    return f"attempt {last.number}: {last.message}" if last else ""

@@ -1,0 +1,33 @@
+"""When a submission is no longer wanted, and how it is ended."""
+
+from controller.model.queue import Sighting
+from controller.model.run import Run, Submission
+from controller.plan.seen import Cancel, Revoke
+from controller.plan.submissions import launch_failed
+from controller.runner.order import Policy
+
+_NOTICE_DELAY = 120.0  # for a runner to see its order change, over NFS
+
+
+def is_unwanted(run: Run, submission: Submission) -> bool:
+    if not run.current or run.suspended or run.held or submission.work != run.definition.work:
+        return not run.verdict or submission.is_waiting
+    if not submission.is_waiting:
+        return False
+    outdated = submission.shape != run.definition.shape and not is_held_by_person(submission)
+    return run.verdict is not None or outdated or launch_failed(submission)
+
+
+def is_held_by_person(submission: Submission) -> bool:
+    return submission.reason.startswith("JobHeld") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
+
+
+def actions(run: Run, sighting: Sighting | None, policy: Policy, now: float) -> list[Revoke | Cancel]:
+    """A running job is only asked, so that it can save. The scheduler is called in if that leads nowhere."""
+    submission = run.submission
+    assert submission and submission.stop_time is not None
+    steps: list[Revoke | Cancel] = [Revoke(run.context.depot, submission.token, submission.task)]
+    overdue = now - submission.stop_time > policy.lead() + _NOTICE_DELAY
+    if sighting and sighting.is_live and (submission.is_waiting or overdue):
+        steps.append(Cancel(submission.target, sighting))
+    return steps

@@ -1,0 +1,136 @@
+"""Following a submission through the queue, and deciding when it has surely gone."""
+
+from controller.model.queue import Sighting
+from controller.model.run import FalseStart, Phase, Run, Submission
+from controller.plan.attempts import cause_of_requeue, close_last, is_unsure
+from controller.plan.seen import Seen
+from controller.runner.budget import Verdict
+from controller.runner.network import expand_hosts
+from controller.runner.records import EXIT_DONE, EXIT_UNFINISHED, Attempt, Outcome
+
+RECORD_DELAY = 120.0  # twice as long as NFS may hide a new file
+DOUBT_DELAY = 30.0  # how long to look for a job whose sbatch never answered; its order is then revoked
+
+_OUTCOMES = {
+    "CANCELLED": Outcome.CANCELLED,
+    "DEADLINE": Outcome.CANCELLED,
+    "TIMEOUT": Outcome.TIME_LIMIT,
+    "PREEMPTED": Outcome.PREEMPTED,
+    "NODE_FAIL": Outcome.NODE_FAILURE,
+    "BOOT_FAIL": Outcome.NODE_FAILURE,
+    "OUT_OF_MEMORY": Outcome.OUT_OF_MEMORY,
+}
+
+
+def follow(run: Run, seen: Seen, now: float) -> Run:
+    """Only when the scheduler has answered. The run comes back without its submission once that is over."""
+    assert run.submission and seen.answered is not None
+    if seen.sighting and seen.sighting.is_live:
+        return _live(run, run.submission, seen.sighting, now)
+    last_word = seen.sighting or seen.accounted
+    if last_word and not last_word.is_live:
+        return _ended(run, run.submission._replace(job_id=last_word.job_id), last_word, seen, now)
+    return _missing(run, run.submission, seen, now)
+
+
+def own_attempt(run: Run, submission: Submission) -> Attempt | None:
+    """The run's last attempt, if this submission made it."""
+    last = run.attempts[-1] if run.attempts else None
+    if last is None or last.number <= submission.after:
+        return None
+    return last if not last.token or last.is_from(submission.token, submission.job_id or last.job_id) else None
+
+
+def launch_failed(submission: Submission) -> bool:
+    """Slurm holds a job that a node could not start. It is the one hold that no person asked for."""
+    return submission.is_waiting and submission.reason.lower().startswith(("launch failed", "launch_failed"))
+
+
+def _live(run: Run, submission: Submission, sighting: Sighting, now: float) -> Run:
+    current = submission._replace(
+        job_id=sighting.job_id,
+        state=sighting.state,
+        reason=sighting.reason,
+        restarts=sighting.restarts,
+        missing_since=None,
+    )
+    attempt = own_attempt(run, current)
+    if attempt and is_unsure(attempt) and sighting.restarts > attempt.restarts and current.is_waiting:
+        run = close_last(run, cause_of_requeue(attempt), now)
+    return run if current == submission else run._replace(submission=current)
+
+
+def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now: float) -> Run:
+    attempt, outcome = own_attempt(run, submission), _OUTCOMES.get(sighting.state)
+    spoke_last = attempt is not None and attempt.restarts >= sighting.restarts
+    if submission.stop_time is not None and (outcome is Outcome.CANCELLED or not spoke_last):
+        return _release(close_last(run, Outcome.STOPPED, now) if attempt and is_unsure(attempt) else run)
+    # A runner that exited in good order has left records, even if we cannot see them yet.
+    left_records = outcome is None and sighting.exit_code in (EXIT_DONE, EXIT_UNFINISHED)
+    others_ran = attempt is None and run.last_number > submission.after
+    explained = (spoke_last and attempt and attempt.outcome) or others_ran or run.phase is Phase.SUCCEEDED
+    if left_records and not explained and not run.verdict:
+        if submission.missing_since is None:
+            return run._replace(submission=submission._replace(state=sighting.state, missing_since=now))
+        if now - submission.missing_since < RECORD_DELAY:
+            return run
+    if attempt and is_unsure(attempt):
+        run = close_last(run, _closing(attempt, outcome if spoke_last else cause_of_requeue(attempt)), now)
+    elif attempt and spoke_last and outcome is Outcome.OUT_OF_MEMORY and attempt.outcome is Outcome.ERROR:
+        run = close_last(run, outcome, now)
+    if outcome is Outcome.CANCELLED:
+        return _cancelled(run, "its deadline passed" if sighting.state == "DEADLINE" else "cancelled outside ctl")
+    if spoke_last or others_ran or outcome is Outcome.PREEMPTED or run.verdict:
+        return _release(run)
+    why = seen.output or f"the job ended {sighting.state} with exit code {sighting.exit_code}"
+    return false_start(_release(run), why, "".join(expand_hosts(sighting.nodes)[:1]), now)
+
+
+def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
+    if scheduler in (None, Outcome.CANCELLED) and attempt.warned is Outcome.STOPPED:
+        return Outcome.STOPPED
+    return scheduler or attempt.outcome or attempt.warned or Outcome.LOST
+
+
+def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:
+    assert seen.answered is not None
+    attempt = own_attempt(run, submission)
+    if attempt and attempt.outcome is Outcome.SUCCEEDED:
+        return _release(run)
+    if submission.missing_since is None or submission.missing_since > seen.answered:  # or the clock went back
+        return run._replace(submission=submission._replace(missing_since=seen.answered))
+    waited = seen.answered - submission.missing_since
+    if waited <= 0 or waited < patience(run, submission):
+        return run
+    if attempt and attempt.outcome is None:
+        stopped = submission.stop_time is not None
+        return _release(close_last(run, Outcome.STOPPED if stopped else attempt.warned or Outcome.LOST, now))
+    if submission.stop_time is not None or not (submission.job_id or attempt):
+        return _release(run)
+    # Two kinds of cancel leave no word of it: of a waiting array task, and of a job in the middle of a requeue.
+    hinted = seen.array_known or (seen.accounted is not None and seen.accounted.state == "REQUEUED")
+    if hinted and submission.is_waiting and (attempt is None or attempt.restarts < submission.restarts):
+        return _cancelled(run, "cancelled outside ctl")
+    return _release(run) if attempt else false_start(_release(run), seen.output or "the job vanished", "", now)
+
+
+def patience(run: Run, submission: Submission) -> float:
+    """How long a job must be missing from good answers. It always takes two."""
+    attempt = own_attempt(run, submission)
+    if attempt:
+        return 0 if attempt.outcome and attempt.restarts >= submission.restarts else RECORD_DELAY
+    if submission.stop_time is not None and submission.is_waiting:
+        return 0
+    return RECORD_DELAY if submission.job_id else DOUBT_DELAY
+
+
+def false_start(run: Run, why: str, node: str, now: float) -> Run:
+    return run._replace(false_starts=(*run.false_starts, FalseStart(now, why, node)))
+
+
+def _cancelled(run: Run, message: str) -> Run:
+    return _release(run)._replace(verdict=run.verdict or Verdict(Phase.CANCELLED, "Cancelled", message))
+
+
+def _release(run: Run) -> Run:
+    return run._replace(submission=None)
