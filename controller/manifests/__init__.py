@@ -1,0 +1,1 @@
+"""From YAML to validated objects, with the line of every field."""
