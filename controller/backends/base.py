@@ -1,0 +1,38 @@
+"""What ctl needs of a scheduler. tests/contract holds every back end to it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from controller.manifests.config import Config
+from controller.model.definition import Target
+from controller.model.queue import Batch, Reply, Sighting
+
+
+class Backend(Protocol):
+    async def submit(self, batch: Batch) -> Reply:
+        """Never raises. When in doubt, the answer is UNKNOWN."""
+
+    async def query(self) -> list[Sighting]:
+        """Our jobs that are live or have ended lately, in one call. Raises Unanswered rather than guess."""
+
+    async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
+        """What accounting knows of jobs that have left the queue. An empty answer proves nothing."""
+
+    async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
+        """Given the last query's answer, so that an array can go as a whole. Raises Unanswered."""
+
+    async def largest_array(self) -> int: ...
+
+
+def connect(target: Target, config: Config, state: str) -> Backend:
+    if target.kind == "slurm":
+        from controller.backends.slurm.commands import SlurmCommands
+
+        return SlurmCommands(target.address, config.slurm_timeout)
+    if target.kind == "rest":
+        from controller.backends.slurm.rest import SlurmRest
+
+        return SlurmRest(target, config.slurm_timeout)
+    from controller.backends.local import Local, SpoolBackend
+
+    return SpoolBackend(target.address) if target.kind == "pool" else Local(f"{state}/local", config)

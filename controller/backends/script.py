@@ -1,0 +1,62 @@
+"""The runner's copy beside the runs, and the script that starts it."""
+
+import functools
+import os
+import shlex
+import shutil
+import sys
+
+from controller.model.definition import digest
+from controller.runner.program import RUNNER
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    """Read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it."""
+    sources = {}
+    for name in sorted(os.listdir(RUNNER)):
+        if name.endswith(".py"):
+            with open(os.path.join(RUNNER, name), encoding="utf-8") as file:
+                sources[name] = file.read()
+    return sources
+
+
+@functools.cache
+def _version() -> str:
+    return digest(_sources())[:12]
+
+
+def runner_path(folder: str) -> str:
+    return f"{folder}/runners/{_version()}/ctl_runner"
+
+
+def install_runner(folder: str) -> str:
+    """Each version has a folder of its own, so an upgrade cannot break a job that is queued."""
+    path = runner_path(folder)
+    if not os.path.isdir(path):
+        draft = f"{path}.{os.urandom(4).hex()}"
+        os.makedirs(draft)
+        try:
+            for name, source in _sources().items():
+                with open(f"{draft}/{name}", "w", encoding="utf-8") as file:
+                    file.write(source)
+            os.rename(draft, path)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            if not os.path.isdir(path):
+                raise
+    return path
+
+
+def start_script(runner: str, *arguments: str) -> str:
+    """The controller's own Python comes first, where the node can run it, since it is known to be new enough."""
+    ours = os.path.realpath(sys.executable)
+    command = shlex.join(["-IS", f"{runner}/__main__.py", *arguments])
+    return f"""#!/bin/bash
+shopt -s execfail
+for python in "$CTL_RUNNER_PYTHON" {shlex.quote(ours)} python3.13 python3.12 python3.11 python3.10 python3.9 python3; do
+  command -v "$python" >/dev/null && exec "$python" {command}
+done
+echo "ctl: $HOSTNAME has no Python 3.9 or later; set CTL_RUNNER_PYTHON, then ctl retry" >&2
+exit 127
+"""

@@ -1,0 +1,1 @@
+"""Slurm, 22.05 to 26.05: through its commands, or through slurmrestd."""

@@ -1,0 +1,33 @@
+"""What a failed submission means. Any error not known to be a refusal is of unknown outcome."""
+
+import re
+
+from controller.model.queue import Answer, Reply
+
+# In order. A submit limit is named on the line before the general words about policy.
+_ANSWERS = (
+    (r"Submit\w*(Jobs?)?(Limit|PerAccount)|MaxSubmit|Invalid job array specification", Answer.TOO_MANY),
+    (
+        r"temporarily (unable|unavailable|disabled)|queue is full|\(inactive or drain\)|submissions disabled",
+        Answer.DEFERRED,
+    ),
+    (r"Socket timed out|Zero Bytes|Unable to contact|onnection|ommunication|Unexpected message", Answer.UNKNOWN),
+    (r"uthentication|[Mm]unge|configuration (file|source)|DNS SRV|standby mode|Protocol", Answer.DEFERRED),
+    (
+        r"[Ii]nvalid|unrecognized option|requires an argument|ambiguous|doesn't allow an argument|not permitted"
+        r"|Requested .* (not available|not supported|not usable|unavailable)|can ?not be satisfied|violates"
+        r"|More processors requested|[Aa]ccess.*denied|mutually exclusive|No partition specified|Unspecified error"
+        r"|exceeds|[Mm]ust (be|specify)|is required|Job dependency problem|too long|[Uu]nknown key",
+        Answer.REJECTED,
+    ),
+)
+
+
+def classify(words: str) -> Reply:
+    lines = (
+        re.sub(r"^sbatch: (error: |fatal: )?(Batch job submission failed: )?", "", line.strip())
+        for line in words.splitlines()
+    )
+    message = "; ".join(line for line in lines if line and "--help" not in line)[-600:]
+    answer = next((answer for pattern, answer in _ANSWERS if re.search(pattern, words)), Answer.UNKNOWN)
+    return Reply(answer, message=message or "no reason given")

@@ -1,0 +1,1 @@
+"""Where specs and code come from: a folder, or a git commit."""

@@ -1,0 +1,66 @@
+"""The lease: one process reconciles at a time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from controller.model.errors import LeaseLost
+from controller.runner.codec import decode, encode
+from controller.store.locks import Holder
+from controller.store.store import Store
+
+TERM_SECONDS = 120.0
+RENEW_SECONDS = 30.0
+
+
+class Tenure(NamedTuple):
+    holder: Holder
+    renewed: float
+    is_service: bool
+
+    def __str__(self) -> str:
+        return f"{'ctl serve' if self.is_service else 'another ctl'} ({self.holder})"
+
+
+def tenure(store: Store, now: float) -> Tenure | None:
+    """On this host the process table decides, so a crash is mended at once and a clock that jumps does no harm."""
+    stored = store.get("lease")
+    if not stored:
+        return None
+    held = decode(Tenure, stored)
+    over = held.holder.is_dead if held.holder.is_here else abs(now - held.renewed) > TERM_SECONDS
+    return None if over else held
+
+
+class Lease:
+    def __init__(self, store: Store, clock: Callable[[], float], holder: Holder | None = None) -> None:
+        self._store = store
+        self._clock = clock
+        self._me = holder or Holder.me()
+
+    def acquire(self, *, is_service: bool = False) -> Tenure | None:
+        """Returns whoever stands in the way."""
+        with self._store.writing():
+            other = tenure(self._store, self._clock())
+            if other and other.holder != self._me:
+                return other
+            self._store.set("lease", encode(Tenure(self._me, self._clock(), is_service)))
+        return None
+
+    def check(self) -> None:
+        """In every transaction of the reconciler, so that one that was paused and replaced commits nothing."""
+        with self._store.writing():
+            mine = self._mine()
+            if mine is None:
+                raise LeaseLost("another ctl has taken over this state folder, or its database was replaced")
+            if abs(self._clock() - mine.renewed) > RENEW_SECONDS / 2:
+                self._store.set("lease", encode(mine._replace(renewed=self._clock())))
+
+    def release(self) -> None:
+        with self._store.writing():
+            if self._mine():
+                self._store.set("lease", None)
+
+    def _mine(self) -> Tenure | None:
+        stored = self._store.get("lease")
+        held = decode(Tenure, stored) if stored else None
+        return held if held and held.holder == self._me else None

@@ -1,0 +1,128 @@
+"""The table of runs."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from controller.model.definition import Context, Definition, digest
+from controller.model.errors import StoreError
+from controller.model.run import Phase, Run
+from controller.plan.retention import collect_at
+from controller.runner.codec import decode, encode
+from controller.store.database import Database
+
+T = TypeVar("T", Definition, Context)
+
+_COLUMNS = "id, job, sweep, role, current, active, phase, revision, collect_at, definition, context, body"
+_PUT = f"INSERT OR REPLACE INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_MOST_CACHED = 20_000
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._documents: dict[str, Any] = {}  # definitions and contexts, which many runs share
+
+    def active(self) -> list[Run]:
+        return self._where("active")
+
+    def any_active(self) -> bool:
+        return bool(
+            self._db.query("SELECT 1 FROM runs WHERE active UNION ALL SELECT 1 FROM sweeps WHERE active LIMIT 1")
+        )
+
+    def changed_since(self, revision: int) -> list[Run]:
+        return self._where("revision > ?", revision)
+
+    def by_id(self, ids: Iterable[str]) -> dict[str, Run]:
+        return {run.id: run for run in self._where("id IN (SELECT value FROM json_each(?))", _compact(list(ids)))}
+
+    def current(self, jobs: Iterable[str]) -> dict[str, Run]:
+        found = self._where("job IN (SELECT value FROM json_each(?)) AND +current", _compact(list(jobs)))
+        return {run.job: run for run in found}
+
+    def of_job(self, job: str) -> list[Run]:
+        return self._where("job = ?", job)
+
+    def of_sweep(self, sweep: str, *, retired_too: bool = False, resting_only: bool = False) -> list[Run]:
+        """With an empty name, the Jobs that belong to no sweep."""
+        return self._where("sweep = ? AND current >= ? AND +active <= ?", sweep, not retired_too, not resting_only)
+
+    def failed_in(self, sweep: str) -> list[Run]:
+        return self._where("sweep = ? AND current = 1 AND phase = ?", sweep, Phase.FAILED)
+
+    def page(self, sweep: str, phase: str, text: str, offset: int, limit: int) -> tuple[list[Run], int]:
+        where = "sweep = ? AND current = 1 AND role != 'pool' AND ? IN ('', phase) AND instr(job, ?)"
+        total = self._db.query(f"SELECT count(*) FROM runs WHERE {where}", sweep, phase, text)[0][0]
+        ids = f"SELECT id FROM runs WHERE {where} ORDER BY job LIMIT ? OFFSET ?"
+        return self._where(f"id IN ({ids}) ORDER BY job", sweep, phase, text, limit, offset), total
+
+    def expired(self, now: float, limit: int) -> list[Run]:
+        return self._where("collect_at <= ? LIMIT ?", now, limit)
+
+    def next_expiry(self, now: float) -> float | None:
+        found: float | None = self._db.query("SELECT min(collect_at) FROM runs WHERE collect_at > ?", now)[0][0]
+        return found
+
+    def unfinished(self) -> list[Run]:
+        """Those that may yet start an attempt, with or without the user's help."""
+        return self._where("active OR (current AND phase != ?)", Phase.SUCCEEDED)
+
+    def counts(self, sweep: str) -> Counter[str]:
+        sql = "SELECT phase, count(*) FROM runs WHERE sweep = ? AND current = 1 AND role = ? GROUP BY phase"
+        return Counter(dict(self._db.query(sql, sweep, "trial" if sweep else "job")))
+
+    def names(self, prefix: str, limit: int) -> list[str]:
+        sql = "SELECT job FROM runs WHERE job >= ? AND job < ? AND current ORDER BY sweep != '', job LIMIT ?"
+        return [name for (name,) in self._db.query(sql, prefix, prefix + "~", limit)]
+
+    def put(self, runs: Sequence[Run], revision: int) -> None:
+        definitions = {run.definition.id: run.definition for run in runs}
+        contexts = {context: digest(context) for context in {run.context for run in runs}}
+        shared = {**definitions, **{key: context for context, key in contexts.items()}}
+        documents = [(key, _compact(encode(each))) for key, each in shared.items()]
+        self._db.execute_many("INSERT OR IGNORE INTO documents VALUES (?, ?)", documents)
+        self._db.execute_many(_PUT, [_row(run, revision, contexts[run.context]) for run in runs])
+
+    def delete(self, ids: Iterable[str]) -> None:
+        self._db.execute_many("DELETE FROM runs WHERE id = ?", [(each,) for each in ids])
+
+    def forget_retired(self, before: float) -> None:
+        """Their folders still speak for them, should their specs come back."""
+        retired = "NOT current AND NOT active AND collect_at IS NULL"
+        self._db.execute(
+            f"DELETE FROM runs WHERE {retired} AND coalesce(json_extract(body, '$.finished'), json_extract(body, '$.created')) < ?",
+            before,
+        )
+        self._db.execute(
+            "DELETE FROM documents WHERE key NOT IN (SELECT definition FROM runs UNION SELECT context FROM runs)"
+        )
+
+    def _where(self, condition: str, *arguments: Any) -> list[Run]:
+        with self._db.transaction(write=False):
+            rows = self._db.query(f"SELECT definition, context, body FROM runs WHERE {condition}", *arguments)
+            try:
+                return [self._run(*row) for row in rows]
+            except (ValueError, TypeError, IndexError) as error:
+                raise StoreError(self._db.damaged(f"a run's record cannot be read: {error}")) from None
+
+    def _run(self, definition: str, context: str, body: str) -> Run:
+        shared = {"definition": self._document(Definition, definition), "context": self._document(Context, context)}
+        return decode(Run, json.loads(body), shared)
+
+    def _document(self, kind: type[T], key: str) -> T:
+        if key not in self._documents:
+            if len(self._documents) > _MOST_CACHED:
+                self._documents.clear()
+            body = self._db.query("SELECT body FROM documents WHERE key = ?", key)[0][0]
+            self._documents[key] = decode(kind, json.loads(body))
+        found: T = self._documents[key]
+        return found
+
+
+def _row(run: Run, revision: int, context: str) -> tuple[Any, ...]:
+    body = _compact(encode(run, without=("definition", "context")))
+    finding = (run.id, run.job, run.sweep, run.role.value, run.current, run.is_active, run.phase.value)
+    return (*finding, revision, collect_at(run), run.definition.id, context, body)

@@ -1,0 +1,60 @@
+"""The state folder."""
+
+import os
+from functools import cached_property
+
+from controller.model.definition import digest
+from controller.model.errors import CtlError
+from controller.runner import files
+from controller.runner.codec import Doc
+from controller.runner.depot import post_note
+
+
+class Workspace:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(os.path.expanduser(path))
+        self.database = f"{self.path}/ctl.db"
+        self.config = f"{self.path}/config.yaml"
+        self.inbox = f"{self.path}/inbox"
+        self.runs = f"{self.path}/runs"
+        self.apply_lock = f"{self.path}/apply.lock"
+        self._site = f"{self.path}/site.json"
+
+    @classmethod
+    def find(cls, given: str | None = None) -> "Workspace":
+        if given := given or os.environ.get("CTL_STATE"):
+            return cls(given)
+        folder = os.getcwd()
+        while not os.path.isfile(f"{folder}/state/config.yaml"):
+            if folder == "/":
+                return cls(os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "ctl"))
+            folder = os.path.dirname(folder)
+        return cls(f"{folder}/state")
+
+    def create(self) -> None:
+        """It holds saved environments, so it is private to its user."""
+        try:
+            os.makedirs(self.inbox, mode=0o700, exist_ok=True)
+            if os.stat(self.path).st_mode & 0o077:
+                os.chmod(self.path, 0o700)
+            if not os.path.exists(self._site):
+                self.remember(tag=self.tag)
+        except OSError as error:
+            raise CtlError(
+                f"cannot use the state folder {self.path}: {error.strerror}; fix that, or set --state"
+            ) from None
+
+    @cached_property
+    def tag(self) -> str:
+        """Marks this workspace's jobs. It comes from the path, to outlast a loss, and is kept, to outlast a move."""
+        return str(self.remembered().get("tag") or digest(self.path)[:6])
+
+    def remembered(self) -> Doc:
+        """What was settled at first use. It lives outside the database, so that losing that changes no choice."""
+        return files.read_json(self._site) or {}
+
+    def remember(self, **facts: str) -> None:
+        files.write_json(self._site, self.remembered() | facts)
+
+    def wake(self) -> None:
+        post_note(self.inbox, "wake")
