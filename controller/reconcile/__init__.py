@@ -1,0 +1,1 @@
+"""The loop, and one pass: observe, plan, commit, act, collect."""

@@ -1,0 +1,74 @@
+"""Carrying out what a plan asks, other than submissions. Every action here is safe to repeat."""
+
+import logging
+from collections.abc import Sequence
+
+from controller.model.definition import Target
+from controller.model.errors import Unanswered, describe_os_error
+from controller.model.queue import Sighting
+from controller.model.run import Run
+from controller.plan.seen import Cancel, Revoke, Step
+from controller.reconcile import orders
+from controller.reconcile.observe import Queue
+from controller.reconcile.world import World
+from controller.runner import files
+
+log = logging.getLogger("ctl")
+
+Planned = tuple[Run, Step]
+
+
+def before_commit(planned: Sequence[Planned]) -> list[Planned]:
+    """What must be on disk before the new state is stored. A run for which that fails stays as it was."""
+    by_root: dict[str, list[Planned]] = {}
+    for each in planned:
+        by_root.setdefault(each[0].context.root, []).append(each)
+    done: list[Planned] = []
+    for some in by_root.values():
+        try:
+            done += _write(some)
+        except OSError as error:
+            log.warning("cannot write %s; ctl will try again", describe_os_error(error))
+            done += [(before, step) for before, step in some if not step.let_go]
+    return done
+
+
+def _write(planned: list[Planned]) -> list[Planned]:
+    orders.revoke(entry for _, step in planned for entry in step.let_go)
+    outdated = {step.run.id: step.run for _, step in planned if _has_old_policy(step.run)}
+    orders.update_policy(outdated.values())
+    for before, step in planned:
+        if step.run.attempts is not before.attempts or (before.submission and not step.run.submission):
+            for attempt in step.run.attempts:
+                if attempt.inferred:  # a runner that ends in good order removes its own
+                    files.remove(step.run.folder.init_file(attempt.number), inside=step.run.folder.path)
+    return [
+        (before, step._replace(run=_with_new_policy(step.run)) if step.run.id in outdated else step)
+        for before, step in planned
+    ]
+
+
+def _has_old_policy(run: Run) -> bool:
+    return run.submission is not None and run.submission.policy != run.definition.policy and run.current
+
+
+def _with_new_policy(run: Run) -> Run:
+    assert run.submission
+    return run._replace(submission=run.submission._replace(policy=run.definition.policy))
+
+
+async def stop(world: World, actions: Sequence[Revoke | Cancel], queues: dict[Target, Queue]) -> None:
+    """A failure only delays it, since the plan asks again until the job has gone."""
+    try:
+        orders.revoke(each for each in actions if isinstance(each, Revoke))
+    except OSError as error:
+        log.warning("cannot write %s; ctl will try again", describe_os_error(error))
+    doomed: dict[Target, list[Sighting]] = {}
+    for each in actions:
+        if isinstance(each, Cancel):
+            doomed.setdefault(each.target, []).append(each.sighting)
+    for target, jobs in doomed.items():
+        try:
+            await world.backend(target).cancel(jobs, queues[target].sightings if target in queues else [])
+        except Unanswered as error:
+            log.warning("%s; ctl will try again", error)

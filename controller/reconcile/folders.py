@@ -1,0 +1,119 @@
+"""Run folders as the second memory: finding a spec's run, and reading what it has done, without the database."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from controller.model.run import Run, Tombstone
+from controller.plan.attempts import final_numbers
+from controller.plan.edits import Home, Wanted
+from controller.plan.seen import Records
+from controller.runner import files
+from controller.runner.codec import decode
+from controller.runner.depot import Depot
+from controller.runner.folder import RunFolder
+from controller.store.store import Store
+
+_WORTH_LISTING = 20  # runs; beyond that, one listing is cheaper than a lookup for each
+
+
+class Census:
+    """Which runs have left something under which roots."""
+
+    def __init__(self, expected: int) -> None:
+        self._listed: dict[str, set[str]] | None = {} if expected > _WORTH_LISTING else None
+
+    def has_run(self, root: str, run_id: str) -> bool:
+        return self._has(root, run_id) or self._has(f"{root}/.ctl/tombstones", run_id)
+
+    def alias(self, root: str, natural_id: str) -> str:
+        if not self._has(f"{root}/.ctl/aliases", natural_id):
+            return ""
+        return str((files.read_json(_alias_path(root, natural_id)) or {}).get("run", ""))
+
+    def _has(self, folder: str, name: str) -> bool:
+        if self._listed is None:
+            return os.path.lexists(f"{folder}/{name}")
+        if folder not in self._listed:
+            self._listed[folder] = set(files.names(folder)) if os.access(folder, os.R_OK) else set()
+        return name in self._listed[folder]
+
+
+def read_records(run: Run) -> Records:
+    folder = run.folder
+    attempts = tuple(folder.attempts(final_numbers(run)))
+    tombstone = files.read_json(folder.tombstone)
+    tags = {attempt.token[:6] for attempt in attempts if attempt.token} - {run.context.tag}
+    owners = (workspace_of(Depot(folder.root, tag)) for tag in tags)
+    other = next((owner for owner in owners if owner and os.path.exists(f"{owner}/ctl.db")), "")
+    return Records(attempts, decode(Tombstone, tombstone) if tombstone else None, other)
+
+
+def find_homes(store: Store, wanted: Sequence[Wanted]) -> list[Home]:
+    census, homes = Census(len(wanted)), []
+    for each in wanted:
+        roots, natural = each.definition.roots, each.natural_id
+        run_id = next(filter(None, (census.alias(root, natural) for root in roots)), natural)
+        homes.append(Home(run_id, next((root for root in roots if census.has_run(root, run_id)), roots[0])))
+    known = store.runs.by_id(home.id for home in homes)
+    return [
+        home
+        if home.id not in known
+        else fresh_home(store, each)
+        if known[home.id].purge
+        else home._replace(earlier=known[home.id])
+        for each, home in zip(wanted, homes, strict=True)
+    ]
+
+
+def fresh_home(store: Store, wanted: Wanted) -> Home:
+    """For a rerun: an id that no run of this spec has had."""
+    census, roots = Census(1), wanted.definition.roots
+    taken = {run.id for run in store.runs.of_job(wanted.name)}
+    ids = (f"{wanted.natural_id}-{number}" for number in range(2, 1 << 30))
+    return Home(
+        next(each for each in ids if each not in taken and not any(census.has_run(r, each) for r in roots)), roots[0]
+    )
+
+
+def point_to(wanted: Wanted, run: Run) -> None:
+    """After a rerun or --keep-run, a spec's run has another id than the spec gives. An alias says which."""
+    if run.id != wanted.natural_id:
+        for root in {run.context.root, wanted.definition.roots[0]}:
+            files.write_json(_alias_path(root, wanted.natural_id), {"run": run.id})
+
+
+def erase(runs: Iterable[Run]) -> None:
+    """Remove every trace, so that the same spec would run anew."""
+    ids: dict[str, set[str]] = {}
+    for run in runs:
+        throw_away(run.folder, run.context.depot)
+        files.discard(run.folder.tombstone)
+        ids.setdefault(run.context.root, set()).add(run.id)
+    for root, erased in ids.items():
+        census = Census(1)
+        for name in files.names(f"{root}/.ctl/aliases"):
+            if census.alias(root, name) in erased:
+                files.discard(_alias_path(root, name))
+
+
+def throw_away(folder: RunFolder, depot: Depot) -> None:
+    """One rename, so that a run is never seen half removed. The trash is emptied outside any transaction."""
+    if os.path.lexists(folder.path):
+        os.makedirs(depot.trash, exist_ok=True)
+        os.rename(folder.path, f"{depot.trash}/{folder.id}.{os.urandom(4).hex()}")
+
+
+def workspace_of(depot: Depot) -> str:
+    return str((files.read_json(f"{depot.path}/owner.json") or {}).get("state", ""))
+
+
+def open_depot(depot: Depot, state: str) -> None:
+    if workspace_of(depot) != state or not os.path.isdir(depot.inbox):
+        os.makedirs(os.path.dirname(depot.path), exist_ok=True)
+        os.makedirs(depot.path, mode=0o700, exist_ok=True)
+        os.makedirs(depot.inbox, exist_ok=True)
+        files.write_json(f"{depot.path}/owner.json", {"state": state})
+
+
+def _alias_path(root: str, natural_id: str) -> str:
+    return f"{root}/.ctl/aliases/{natural_id}"

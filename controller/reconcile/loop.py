@@ -1,0 +1,171 @@
+"""When to make a pass: at once for a note in an inbox, and otherwise at the poll interval or a planned time."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+
+from controller.model.definition import Target
+from controller.model.errors import CtlError, LeaseLost, StoreError
+from controller.reconcile import notify
+from controller.reconcile.ledger import Ledger
+from controller.reconcile.passes import Pass, Summary
+from controller.reconcile.world import World
+from controller.runner import files
+from controller.store.lease import RENEW_SECONDS, Lease, Tenure
+from controller.store.store import Store
+
+log = logging.getLogger("ctl")
+
+TICK = 0.25
+DEFAULT_INTERVAL = 30.0
+_IDLE_SECONDS = 3600.0
+_BURST, _SECONDS_PER_QUERY = 10, 3.0
+
+
+class Allowance:
+    """Queries to Slurm: a few in quick succession, so that one run is followed closely, but few over time."""
+
+    def __init__(self) -> None:
+        self._left, self._time = float(_BURST), time.monotonic()
+
+    def spend(self, target: Target) -> bool:
+        if not target.is_slurm:
+            return True
+        now = time.monotonic()
+        self._left, self._time = min(_BURST, self._left + (now - self._time) / _SECONDS_PER_QUERY), now
+        granted = self._left >= 1
+        self._left -= granted
+        return granted
+
+
+class Controller:
+    def __init__(self, store: Store, interval: float = DEFAULT_INTERVAL) -> None:
+        self.store = store
+        self.world = World(store.workspace)
+        self.lease = Lease(store, self.world.now)
+        self.ledger = Ledger(store, self.lease, self.world.now)
+        self.summary = Summary(None, True, set(), [])
+        self._interval = interval
+        self._allowance = Allowance()
+        self._inboxes = self._find_inboxes()
+        self._due = self._rested = 0.0  # on the monotonic clock, which does not jump
+
+    def is_due(self) -> bool:
+        now = time.monotonic()
+        return now >= self._due or (now >= self._rested and self.has_notes())
+
+    def is_due_within(self, seconds: float) -> bool:
+        return self._due <= time.monotonic() + seconds
+
+    def has_notes(self) -> bool:
+        return any(map(_notes, self._inboxes))
+
+    async def run_pass(self, *, acting: bool = True, asking: bool = True) -> Summary:
+        """The caller holds the lease."""
+        start = time.monotonic()
+        self._due = start + min(self._interval, 10)  # should this one fail
+        self._inboxes = self._find_inboxes()
+        noted = self._take_notes() | self.summary.unread
+        self.summary = self.summary._replace(unread=noted)
+        may_ask = self._allowance.spend if asking else lambda target: not target.is_slurm
+        async with self._renewing():
+            self.summary = await Pass(self.world, self.ledger, noted, acting=acting, may_ask=may_ask).run()
+        end = time.monotonic()
+        # Resting as long as it worked leaves the database free for others half of the time.
+        self._rested = end + min(max(TICK, end - start), 5)
+        wait = self._interval if self.summary.is_busy else _IDLE_SECONDS
+        if self.summary.wake is not None:
+            wait = min(wait, self.summary.wake - self.world.now())
+        self._due = max(end + wait, self._rested)
+        return self.summary
+
+    async def try_pass(self, *, acting: bool = True, asking: bool = True) -> Tenure | None:
+        """One pass with a lease of its own. Returns whoever holds the lease instead."""
+        if other := self.lease.acquire():
+            return other
+        try:
+            await self.run_pass(acting=acting, asking=asking)
+        finally:
+            with contextlib.suppress(StoreError):
+                self.lease.release()
+        return None
+
+    async def serve(self) -> None:
+        """Until cancelled. The caller has acquired the lease."""
+        courier = asyncio.create_task(self.deliver_notices())
+        trouble = ""
+        try:
+            async with self._renewing():
+                while True:
+                    if self.is_due():
+                        trouble = _report(await self._guarded_pass(), trouble)
+                    await asyncio.sleep(TICK if self.summary.is_busy else 2 * TICK)
+        finally:
+            courier.cancel()
+
+    async def _guarded_pass(self) -> str:
+        """What is wrong, if anything. A service outlasts every trouble but a successor."""
+        try:
+            return "; ".join((await self.run_pass()).failures)
+        except LeaseLost:
+            if other := self.lease.acquire(is_service=True):
+                raise LeaseLost(f"{other} has taken over {self.store.workspace.path}") from None
+            return ""
+        except (CtlError, OSError) as error:
+            self._rested = self._due
+            return str(error)
+
+    async def deliver_notices(self) -> None:
+        seen, following = None, None
+        while True:
+            if seen is not self.summary or (following is not None and following <= time.time()):
+                seen = self.summary
+                with contextlib.suppress(StoreError):
+                    following = await notify.deliver(self.store)
+            await asyncio.sleep(1)
+
+    @contextlib.asynccontextmanager
+    async def _renewing(self) -> AsyncIterator[None]:
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(RENEW_SECONDS)
+                try:
+                    self.lease.check()
+                except CtlError:
+                    self._due = 0  # the next pass meets the same trouble, and reports it
+
+        task = asyncio.create_task(renew())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    def _find_inboxes(self) -> list[str]:
+        return [self.store.workspace.inbox, *(depot.inbox for depot in self.store.depots)]
+
+    def _take_notes(self) -> set[str]:
+        """Removed before the folders are read, so that a note that comes meanwhile is not lost."""
+        noted = set()
+        for inbox in self._inboxes:
+            for name in _notes(inbox):
+                noted.add(name)
+                with contextlib.suppress(OSError):
+                    files.discard(f"{inbox}/{name}")
+        return noted - {"wake"}
+
+
+def _notes(inbox: str) -> list[str]:
+    try:
+        return files.names(inbox)
+    except OSError:
+        return []
+
+
+def _report(trouble: str, before: str) -> str:
+    if trouble and trouble != before:
+        log.warning("%s; nothing is changed until this mends", trouble)
+    elif before and not trouble:
+        log.info("working again")
+    return trouble

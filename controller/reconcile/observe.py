@@ -1,0 +1,149 @@
+"""Looking: one query for each scheduler in use, and only those run folders that have something new."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from controller.model.definition import Target
+from controller.model.errors import Unanswered, describe_os_error
+from controller.model.queue import UNLISTED, Sighting
+from controller.model.run import Phase, Run, Submission
+from controller.plan import submissions
+from controller.plan.runs import needs_records
+from controller.plan.seen import Records, Seen, Stray
+from controller.reconcile.folders import Census
+from controller.reconcile.world import World
+from controller.runner import files
+from controller.runner.codec import decode
+from controller.runner.depot import Depot
+from controller.runner.order import Order, read_order
+
+
+class Queue:
+    """One scheduler's answer."""
+
+    def __init__(self, sightings: list[Sighting], time: float) -> None:
+        self.sightings = sightings
+        self.time = time
+        self._by_id = {each.job_id: each for each in sightings}
+        self._tokens = {each.token for each in sightings}
+
+    def find(self, submission: Submission) -> Sighting | None:
+        """By token as well as id, since a slurmctld that was killed gives the same ids out again."""
+        found = self._by_id.get(submission.job_id)
+        if found and found.token == submission.token:
+            return found
+        if submission.token not in self._tokens:
+            return None
+        if not submission.job_id:
+            return self._by_token(submission)
+        rest = self._by_id.get(f"{submission.job_id.partition('_')[0]}_{UNLISTED}")
+        if rest and rest.token == submission.token and submission.is_waiting:
+            return rest._replace(task=submission.task, job_id=submission.job_id)
+        return None
+
+    def knows(self, token: str) -> bool:
+        return token in self._tokens
+
+    def _by_token(self, submission: Submission) -> Sighting | None:
+        if not hasattr(self, "_by_task"):
+            self._by_task = {each[:2]: each for each in sorted(self.sightings, key=lambda each: each.is_live)}
+        return self._by_task.get((submission.token, submission.task))
+
+
+class Observer:
+    """One pass's view of the world."""
+
+    def __init__(self, world: World) -> None:
+        self.queues: dict[Target, Queue] = {}
+        self.failures: dict[Target, str] = {}
+        self.strays: dict[str, list[Stray]] = {}
+        self.unreadable: dict[str, str] = {}
+        self._world = world
+
+    async def query(self, targets: Iterable[Target]) -> None:
+        for target in targets:
+            if target not in self.queues and target not in self.failures:
+                try:
+                    self.queues[target] = Queue(await self._world.backend(target).query(), self._world.now())
+                except Unanswered as error:
+                    self.failures[target] = str(error)
+
+    def sighting(self, run: Run) -> Sighting | None:
+        queue = self.queues.get(run.submission.target) if run.submission else None
+        return queue.find(run.submission) if queue and run.submission else None
+
+    def find_strays(self, owned: set[Sighting | None], depots: Sequence[Depot]) -> None:
+        """Live jobs that are nobody's submission. They are ours only if we hold their order."""
+        orders: dict[str, Order | None] = {}
+        self.strays = {}
+        for queue in self.queues.values():
+            for job in (
+                each for each in queue.sightings if each not in owned and each.is_live and each.task != UNLISTED
+            ):
+                if job.token not in orders:
+                    orders[job.token] = _order(job.token, depots)
+                if (order := orders[job.token]) and (job.task or 0) < len(order.entries):
+                    entry = order.entry(job.task)
+                    adopted = decode(Submission, order.basis)._replace(
+                        task=job.task, job_id=job.job_id, after=entry.closed
+                    )
+                    self.strays.setdefault(entry.run, []).append(Stray(job, adopted._replace(policy=""), entry.stop))
+
+    async def look(self, runs: Sequence[Run], noted: set[str]) -> list[Seen]:
+        """Folders are read after the query, so that they are at least as new as its answer."""
+        census = Census(sum(not run.checked for run in runs))
+        seen = [self._look(run, run.id in noted, census) for run in runs]
+        gone = [at for at, run in enumerate(runs) if _has_left_unexplained(run, seen[at])]
+        for target in {own.target for at in gone if (own := runs[at].submission)}:
+            owns = {at: own for at in gone if (own := runs[at].submission) and own.target == target}
+            rows = await self._world.backend(target).history([own.job_id for own in owns.values()])
+            accounts = Queue(rows, 0)
+            for at, own in owns.items():
+                row = accounts.find(own)
+                known = own.task is not None and (
+                    self.queues[target].knows(own.token) or (not row and accounts.knows(own.token))
+                )
+                seen[at] = seen[at]._replace(accounted=row, array_known=known)
+        return seen
+
+    def _look(self, run: Run, noted: bool, census: Census) -> Seen:
+        queue = self.queues.get(run.submission.target if run.submission else run.definition.target)
+        sighting, strays = self.sighting(run), tuple(self.strays.get(run.id, ()))
+        records = None
+        try:
+            if not run.checked and not noted and not census.has_run(run.context.root, run.id):
+                records = Records()
+            elif noted or strays or not run.checked or (queue and needs_records(run, sighting)):
+                records = self._world.records(run)
+        except OSError as error:  # without its records, nothing can be concluded about a run
+            self.unreadable[run.id] = describe_os_error(error)
+            return Seen()
+        failed = run.submission and sighting and not sighting.is_live and sighting.exit_code > 1
+        output = (
+            " ".join(files.last_lines(run.context.depot.output(run.submission.token), 2))
+            if failed and run.submission
+            else ""
+        )
+        return Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
+
+
+def _has_left_unexplained(run: Run, seen: Seen) -> bool:
+    own = run.submission
+    if (
+        own is None
+        or seen.answered is None
+        or seen.sighting
+        or not own.job_id[:1].isalnum()
+        or run.phase is Phase.SUCCEEDED
+    ):
+        return False
+    last = submissions.own_attempt(run._replace(attempts=seen.records.attempts), own) if seen.records else None
+    return last is None or last.outcome != "Succeeded"
+
+
+def _order(token: str, depots: Sequence[Depot]) -> Order | None:
+    for depot in depots:
+        with contextlib.suppress(OSError):
+            if token.startswith(depot.tag) and (order := read_order(depot.order(token))):
+                return order
+    return None

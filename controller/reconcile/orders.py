@@ -1,0 +1,74 @@
+"""Writing the orders that runners read."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from controller.backends.script import start_script
+from controller.model import resolve
+from controller.model.queue import Batch, slurm_name
+from controller.model.run import Role, Run, Submission
+from controller.plan.batches import Group
+from controller.plan.seen import Revoke
+from controller.runner import files
+from controller.runner.codec import encode
+from controller.runner.depot import Depot
+from controller.runner.order import FORMAT, Entry, Order, read_order, write_order
+
+
+def compose(
+    group: Group, submission: Submission, runner: str, after: Mapping[str, str], avoid: Sequence[str]
+) -> tuple[Order, Batch]:
+    """Touches nothing, so `ctl render` uses it too. The batch comes without its environment."""
+    run, token = group.runs[0], submission.token
+    definition, context, depot = run.definition, run.context, run.context.depot
+    launch = resolve.launch(definition, context, run.point, after)
+    if run.role is Role.POOL:
+        launch = launch._replace(command=start_script(runner, *launch.command))
+    entries = [encode(_entry(each)) for each in group.runs]
+    order = Order(FORMAT, token, launch, resolve.policy(definition), context.environment, encode(submission), entries)
+    request = resolve.request(definition.spec, run.point, context.user)
+    batch = Batch(
+        token=token,
+        name=slurm_name(run.sweep if group.is_array else run.job, token),
+        request=request._replace(exclude=",".join(filter(None, (request.exclude, *avoid)))),
+        script=start_script(runner, "slurm" if definition.target.is_slurm else "local", depot.order(token)),
+        order=depot.order(token),
+        output=depot.output(token),
+        directory=depot.root,
+        environment={},
+        size=len(group.runs) if group.is_array else 0,
+        throttle=group.throttle,
+    )
+    return order, batch
+
+
+def publish(order: Order, batch: Batch) -> None:
+    write_order(batch.order, order)
+    os.makedirs(os.path.dirname(batch.output), exist_ok=True)  # without it Slurm fails the job, and leaves no log
+
+
+def revoke(revoked: Iterable[Revoke]) -> None:
+    tasks: dict[tuple[Depot, str], set[int]] = {}
+    for depot, token, task in revoked:
+        tasks.setdefault((depot, token), set()).add(task or 0)
+    for (depot, token), stopped in tasks.items():
+        if order := read_order(depot.order(token)):
+            entries = [{**entry, "stop": True} if at in stopped else entry for at, entry in enumerate(order.entries)]
+            if entries != order.entries:
+                write_order(depot.order(token), order._replace(entries=entries))
+
+
+def update_policy(runs: Iterable[Run]) -> None:
+    for path, run in {run.context.depot.order(run.submission.token): run for run in runs if run.submission}.items():
+        if (order := read_order(path)) and order.policy != (policy := resolve.policy(run.definition)):
+            write_order(path, order._replace(policy=policy))
+
+
+def withdraw(batch: Batch) -> None:
+    """For a batch that was refused. Were it queued after all, its runner would find nothing to do."""
+    files.discard(batch.order)
+
+
+def _entry(run: Run) -> Entry:
+    outcomes = {str(each.number): each.outcome for each in run.attempts if each.number > run.epoch and each.outcome}
+    return Entry(run.id, run.job, run.point, run.epoch, run.last_number, outcomes)

@@ -1,0 +1,241 @@
+"""Submitting: commit the token, write the order, call the scheduler, commit its answer.
+
+Calls go out in waves that double in width, and stop at the first refusal, so a site's limit costs a few calls
+and not one for every run.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+
+from controller.backends.script import install_runner
+from controller.model.definition import Target
+from controller.model.errors import describe_os_error
+from controller.model.queue import Answer, Batch, Reply
+from controller.model.run import Event, Phase, Role, Run, Submission
+from controller.plan import batches, nodes
+from controller.plan.batches import Gate, Group
+from controller.reconcile import orders
+from controller.reconcile.folders import open_depot
+from controller.reconcile.ledger import Ledger
+from controller.reconcile.world import World
+from controller.runner import files
+from controller.runner.budget import Verdict
+from controller.runner.depot import Depot, read_environment
+
+_WIDEST_WAVE = 128
+_CALLS_AT_ONCE = 6
+_LAST_CALL_SECONDS = 5.0
+
+
+class Submitter:
+    """For one pass. `ready` maps each run as it is stored to the run as it was planned."""
+
+    def __init__(self, world: World, ledger: Ledger, ready: Sequence[tuple[Run, Run]]) -> None:
+        self._world = world
+        self._ledger = ledger
+        self._stored = {after.id: before for before, after in ready}
+        self._waiting = {after.id: after for _, after in ready}
+        self._gates = {line: Gate(*gate) for line, gate in ledger.store.get("gates", {}).items()}
+        self._avoid = sorted(nodes.avoided(ledger.store.get("strikes", {}), world.now()))
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._runner = functools.cache(self._open)
+        self._environment = functools.cache(read_environment)
+
+    async def submit(self) -> float | None:
+        """Returns when to try again, if anything was held back by the scheduler."""
+        lines: dict[tuple[Target, str], list[str]] = {}
+        for run in self._waiting.values():
+            lines.setdefault((run.definition.target, _line(run)), []).append(run.id)
+        gates = dict(self._gates)
+        for (target, line), ids in lines.items():
+            await self._serve(target, line, ids)
+        now = self._world.now()
+        held = [(self._stored[run.id], self._held_back(run, now)) for run in self._waiting.values()]
+        self._ledger.commit([(before, after) for before, after in held if before != after])
+        if self._gates != gates:
+            self._ledger.store.set("gates", self._gates)
+        return min(
+            (gate.probe for _, line in lines if (gate := self._gates.get(line)) and gate.probe > now), default=None
+        )
+
+    async def _serve(self, target: Target, line: str, ids: list[str]) -> None:
+        trials = sum(self._waiting[each].role is Role.TRIAL for each in ids)
+        largest, width = await self._world.backend(target).largest_array() if trials > 1 else 1, 1
+        groups = self._arrange(ids, largest)
+        while wave := self._next_wave(groups, width, line):
+            replies = await self._send(wave)
+            width = min(2 * width, _WIDEST_WAVE)
+            refused = [
+                (group, reply) for group, reply in replies if reply.answer not in (Answer.ACCEPTED, Answer.REJECTED)
+            ]
+            if not refused:
+                continue
+            group, reply = min(refused, key=lambda each: len(each[0].runs))
+            if reply.answer is Answer.UNKNOWN:
+                return
+            if reply.answer is Answer.DEFERRED or not group.is_array:
+                reason = "SubmitLimit" if reply.answer is Answer.TOO_MANY else "SubmitDeferred"
+                self._gates[line] = batches.close_gate(
+                    self._gates.get(line), self._live(line), reason, reply.message, self._world.now()
+                )
+                return
+            largest, width = len(group.runs) // 2, 1
+            groups = self._arrange(ids, largest)
+        if not any(each in self._waiting for each in ids) and self._room(line) is None:
+            self._gates.pop(line, None)
+
+    def _arrange(self, ids: list[str], largest: int) -> list[Group]:
+        waiting = [self._waiting[each] for each in ids if each in self._waiting]
+        return batches.arrange(waiting, batches.in_flight(self._ledger.runs.values()), largest)
+
+    def _next_wave(self, groups: list[Group], width: int, line: str) -> list[Group]:
+        room, wave = self._room(line), list[Group]()
+        while groups and len(wave) < width and room != 0:
+            group = groups.pop(0)
+            wave.append(group._replace(runs=group.runs[:room]))
+            room = None if room is None else room - len(wave[-1].runs)
+        return wave
+
+    def _room(self, line: str) -> int | None:
+        gate = self._gates.get(line)
+        return gate.room(self._live(line), self._world.now()) if gate else None
+
+    def _live(self, line: str) -> int:
+        return sum(run.submission is not None and _line(run) == line for run in self._ledger.runs.values())
+
+    async def _send(self, wave: list[Group]) -> list[tuple[Group, Reply]]:
+        ledger, now, sent = self._ledger, self._world.now(), []
+        with ledger.transaction():
+            changes = []
+            for group in wave:
+                # A user may have suspended or edited a run since it was planned.
+                runs = [self._waiting.pop(run.id) for run in group.runs]
+                if runs := [run for run in runs if ledger.runs.get(run.id) == self._stored[run.id]]:
+                    known = runs[0].definition
+                    own = Submission(
+                        self._world.new_token(),
+                        known.target,
+                        now,
+                        known.work,
+                        known.shape,
+                        known.policy,
+                        throttle=group.throttle,
+                    )
+                    sent.append((group._replace(runs=tuple(runs)), own))
+                    changes += [
+                        (self._stored[run.id], _submitting(run, own, task if len(runs) > 1 else None))
+                        for task, run in enumerate(runs)
+                    ]
+            ledger.commit(changes)
+        calls = asyncio.gather(*(self._call(*each) for each in sent))
+        try:
+            replies = await asyncio.shield(calls)
+        except asyncio.CancelledError:  # told to stop: a moment's patience leaves no submission in doubt
+            with contextlib.suppress(TimeoutError):
+                self._record(sent, await asyncio.wait_for(calls, _LAST_CALL_SECONDS))
+            raise
+        self._record(sent, replies)
+        return [(group, reply) for (group, _), reply in zip(sent, replies, strict=True)]
+
+    def _record(self, sent: list[tuple[Group, Submission]], replies: Sequence[Reply]) -> None:
+        changes: dict[str, Callable[[Run], Run]] = {}
+        events, now = [], self._world.now()
+        for (group, _), reply in zip(sent, replies, strict=True):
+            changes |= dict.fromkeys((run.id for run in group.runs), functools.partial(_answered, reply=reply, now=now))
+            if (first := group.runs[0]).role is Role.TRIAL and reply.answer is Answer.ACCEPTED:
+                what = f"{len(group.runs)} trials as array" if group.is_array else f"{first.job} as job"
+                events.append(Event(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}", first.sweep))
+        self._ledger.amend(changes, events)
+        for (group, _), reply in zip(sent, replies, strict=True):
+            for run in group.runs if reply.answer in (Answer.TOO_MANY, Answer.DEFERRED) else ():
+                if (stored := self._ledger.runs[run.id]).generation == run.generation:
+                    self._stored[run.id] = self._waiting[run.id] = stored
+
+    async def _call(self, group: Group, submission: Submission) -> Reply:
+        async with self._calls:
+            avoid = self._avoid if submission.target.is_slurm else []
+            reply = await self._try(group, submission, avoid)
+            if avoid and reply.answer is Answer.REJECTED:  # it cannot do without those nodes
+                reply = await self._try(group, submission, [])
+            return reply
+
+    async def _try(self, group: Group, submission: Submission, avoid: list[str]) -> Reply:
+        try:
+            batch = self._prepare(group, submission, avoid)
+        except OSError as error:
+            return Reply(Answer.DEFERRED, message=describe_os_error(error))
+        except ValueError as error:
+            return Reply(Answer.REJECTED, message=str(error))
+        reply = await self._world.backend(submission.target).submit(batch)
+        if reply.answer not in (Answer.ACCEPTED, Answer.UNKNOWN):
+            orders.withdraw(batch)
+        return reply
+
+    def _prepare(self, group: Group, submission: Submission, avoid: list[str]) -> Batch:
+        first = group.runs[0]
+        after = (
+            {name: run.folder.path for name, run in self._ledger.store.runs.current(first.after).items()}
+            if first.after
+            else {}
+        )
+        order, batch = orders.compose(group, submission, self._runner(first.context.depot), after, avoid)
+        try:
+            environment = self._environment(first.context.environment)
+        except FileNotFoundError:
+            raise ValueError("its saved environment is gone; ctl retry saves a new one") from None
+        for run in group.runs:
+            if run.collected:  # and then retried
+                files.discard(run.folder.tombstone)
+        orders.publish(order, batch)
+        return batch._replace(environment=environment)
+
+    def _open(self, depot: Depot) -> str:
+        open_depot(depot, self._world.workspace.path)
+        return install_runner(depot.path)
+
+    def _held_back(self, run: Run, now: float) -> Run:
+        gate = self._gates.get(_line(run))
+        if gate and gate.probe > now:
+            return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")
+        if run.definition.parallel:
+            return run._replace(reason="MaxParallel", message="")
+        return run._replace(reason="SubmitDeferred", message="the scheduler is not answering; ctl will try again")
+
+
+def _line(run: Run) -> str:
+    """Runs that probably share a submit limit, so that one that is reached does not hold up the others."""
+    slurm = run.definition.spec.get("slurm", {})
+    return f"{run.definition.target[:2]} {slurm.get('account')} {slurm.get('partition')} {slurm.get('qos')}"
+
+
+def _submitting(run: Run, submission: Submission, task: int | None) -> Run:
+    own = submission._replace(task=task, after=run.last_number)
+    return run._replace(submission=own, phase=Phase.PENDING, reason="Submitting", message="")
+
+
+def _answered(run: Run, reply: Reply, now: float) -> Run:
+    own = run.submission
+    assert own
+    if reply.answer is Answer.ACCEPTED:
+        own = own._replace(job_id=reply.job_id if own.task is None else f"{reply.job_id}_{own.task}")
+        return run._replace(submission=own, collected=False, phase=Phase.QUEUED, reason="")
+    if reply.answer is Answer.UNKNOWN:
+        doubt = f"{reply.message}; looking for the job before trying again"
+        return run._replace(submission=own._replace(reason=reply.message), collected=False, message=doubt)
+    if reply.answer is Answer.REJECTED and own.shape == run.definition.shape:
+        verdict = Verdict(
+            Phase.FAILED,
+            "Rejected",
+            f"{'Slurm' if own.target.is_slurm else 'the back end'} rejected it: {reply.message}",
+        )
+        return run._replace(
+            submission=None,
+            verdict=verdict,
+            finished=now,
+            phase=Phase.FAILED,
+            reason=verdict.reason,
+            message=verdict.message,
+        )
+    return run._replace(submission=None, reason="")
