@@ -1,0 +1,147 @@
+"""The text of `ctl describe`."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterator
+
+from controller.cli.common import printable
+from controller.cli.tables import clock, coloured, event_line, overview, sweep_progress, table, why
+from controller.manifests.writer import to_yaml
+from controller.model.definition import Definition
+from controller.model.run import Event, Phase, Run
+from controller.model.sweep import Sweep, pool_name, promoted_name
+from controller.model.units import format_age
+from controller.runner import slots
+from controller.runner.spool import Spool
+from controller.runner.values import text
+from controller.service import story, views
+from controller.service.selection import Subject, reference
+from controller.store.store import Store
+
+_SHOWN = 10
+
+
+def describe(store: Store, subject: Subject) -> str:
+    if isinstance(subject, Run):
+        return "\n".join(_job(store, subject))
+    if isinstance(subject, Sweep):
+        return "\n".join(_sweep(store, subject))
+    return to_yaml(views.document(store, subject)).rstrip()
+
+
+def _job(store: Store, run: Run) -> Iterator[str]:
+    told, spec = story.tell(store, run), run.definition.spec
+    command = spec.get("command") or spec["python"]["callable"]
+    left = (
+        f"{field} {'unlimited' if limit is None else f'{max(0, limit - spent)} of {limit}'}"
+        for field, spent, limit in told.budgets
+    )
+    lost = "unknown without checkpoint.path" if told.gpu_hours_lost is None else f"{told.gpu_hours_lost:.2f}"
+    yield from _facts(
+        {
+            "Name": reference(run),
+            "Labels": _pairs(run.definition.labels),
+            "Phase": coloured(run.phase),
+            "Why": printable(why(run)),
+            "Estimate": told.estimate
+            and f"Slurm expects to start it at {clock(told.estimate)}, in {format_age(told.estimate - time.time())}",
+            "Next": told.next_step,
+            "Runs": printable(shlex.join(command) if isinstance(command, list) else command.strip()),
+            "Params": _pairs(run.params),
+            "Folder": run.folder.path + " (collected)" * run.collected,
+            "Code": run.context.snapshot and f"commit {run.context.commit[:10]}, in {run.context.snapshot}",
+            "Spec": run.origin.file,
+            "Back end": run.definition.target.kind + (f", job {views.job_id(run)}" if views.job_id(run) else ""),
+            "Restarts left": run.phase is not Phase.SUCCEEDED and ", ".join(left),
+            "GPU-hours": told.gpu_hours and f"{told.gpu_hours:.2f} used; lost to restarts: {lost}",
+            "Value": run.score and printable(run.score.problem or run.score.value),
+            "Avoiding": told.avoided_nodes and f"{', '.join(told.avoided_nodes)}, for failing our starts",
+        }
+    )
+    yield from _origins(run.definition)
+    if run.attempts:
+        header = ("#", "JOB", "NODES", "STARTED", "TOOK", "OUTCOME", "EXIT", "RESUMED FROM")
+        yield from ("", "Attempts:", table(header, list(_attempt_rows(run)), "  "))
+    if told.last_lines:
+        yield from ("", f"Last lines of rank {told.failed_rank or 0}, attempt {run.last_number}:")
+        yield from (f"  {printable(line)}" for line in told.last_lines)
+    yield from _events(store.events(name=run.job, limit=_SHOWN))
+
+
+def _attempt_rows(run: Run) -> Iterator[list[object]]:
+    for each in run.attempts:
+        nodes = ",".join(each.nodes[:3]) + (f",+{len(each.nodes) - 3}" if len(each.nodes) > 3 else "")
+        took = format_age((each.end_time or time.time()) - each.start_time) if each.start_time else None
+        checkpoint = each.checkpoint and each.checkpoint.removeprefix(f"{run.folder.path}/")
+        yield [
+            each.number,
+            each.job_id,
+            nodes,
+            clock(each.start_time),
+            took,
+            each.outcome or "Running",
+            each.exit_code,
+            checkpoint,
+        ]
+
+
+def _sweep(store: Store, sweep: Sweep) -> Iterator[str]:
+    goal = sweep.objective
+    yield from _facts(
+        {
+            "Name": reference(sweep),
+            "Labels": _pairs(sweep.labels),
+            "Phase": coloured(sweep.phase),
+            "Why": printable(why(sweep)),
+            "Trials": f"{sweep_progress(store, sweep)}; ctl get jobs -l sweep={sweep.name} lists them",
+            "Search": _pairs({name: value for name, value in sweep.search.items() if name != "space"}),
+            "Objective": goal and f"{goal.get('goal') or 'minimize'} {goal.get('metric') or goal['logMatches']}",
+            "Best": sweep.best and f"{sweep.best.value:g}, from {sweep.best.name} ({_pairs(sweep.best.params)})",
+            "Spec": sweep.origin.file,
+        }
+    )
+    yield from _origins(sweep.trial)
+    others = store.runs.current([pool_name(sweep.name), promoted_name(sweep.name)])
+    if (
+        shown := [run for run in others.values() if run.phase is not Phase.SUSPENDED]
+        + store.runs.failed_in(sweep.name)[:_SHOWN]
+    ):
+        yield from ("", overview(store, list({run.id: run for run in shown}.values())))
+    if (pool := others.get(pool_name(sweep.name))) and pool.open_attempt:
+        yield from ("", "Idle slots in the pool:", _idle_slots(sweep))
+    yield from _events(store.events(sweep=sweep.name, limit=_SHOWN))
+
+
+def _idle_slots(sweep: Sweep) -> str:
+    state = Spool(sweep.trial.target.address).table()
+    idle = slots.idle(
+        state.capacity, (used for _, _, job in state.each() if job.state == "RUNNING" for used in job.slots)
+    )
+    rows = [
+        [node, f"{free.cpus} of {whole.cpus}", f"{len(free.gpus)} of {len(whole.gpus)}"]
+        for node, free, whole in zip(state.nodes, idle, state.capacity, strict=True)
+    ]
+    return table(("NODE", "CPUS", "GPUS"), rows, "  ")
+
+
+def _facts(facts: dict[str, object]) -> Iterator[str]:
+    for name, value in facts.items():
+        if value:
+            yield f"{name + ':':<15}" + str(value).replace("\n", "\n" + " " * 15).replace(
+                os.path.expanduser("~/"), "~/"
+            )
+
+
+def _origins(definition: Definition) -> Iterator[str]:
+    if definition.origins:
+        yield from ("", "From Profiles:", table(("FIELD", "PROFILE"), list(definition.origins.items()), "  "))
+
+
+def _events(events: dict[int, Event]) -> Iterator[str]:
+    if events:
+        yield from ("", "Events:", *(f"  {event_line(event)}" for event in events.values()))
+
+
+def _pairs(values: dict[str, object]) -> str:
+    return printable(", ".join(f"{name}={text(value)}" for name, value in values.items()))

@@ -1,0 +1,157 @@
+"""wait and logs."""
+
+import asyncio
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import click
+
+from controller.cli import tables
+from controller.cli.common import Duration, command, complain, complete_names, open_store, printable, remark, subjects
+from controller.model.errors import CtlError, NotFound
+from controller.model.run import OVER, Run
+from controller.model.units import format_duration
+from controller.service import driving, progress
+from controller.service import logs as log_files
+from controller.service.selection import reference, select
+from controller.store.store import Store
+
+timeout_option = click.option(
+    "--timeout", type=Duration(), help="Give up after this long, such as 2h. The jobs run on."
+)
+
+
+@command()
+@subjects
+@timeout_option
+def wait(words: tuple[str, ...], selector: str, timeout: float | None) -> int:
+    """Wait for Jobs and Sweeps to succeed, all of them if none is named.
+
+    With no service, this reconciles meanwhile. Exits 0 on success, and 1 at the first failure or the timeout.
+    """
+    store = open_store()
+    work = select(store, words, selector).work
+    if not work:
+        raise NotFound("there is nothing to wait for")
+    return watch(store, [reference(each) for each in work], timeout, max(store.events(limit=1), default=0))
+
+
+def watch(store: Store, names: Sequence[str], timeout: float | None, after_event: int) -> int:
+    with contextlib.ExitStack() as stack:
+        show: Callable[[str], None] | None = None
+        if sys.stdout.isatty():
+            from controller.cli.live import live
+
+            show = stack.enter_context(live())
+        watcher = _Watcher(store, names, after_event, show)
+        try:
+            in_time = asyncio.run(driving.drive(store, watcher.is_done, timeout))
+        except KeyboardInterrupt:
+            stack.close()
+            remark("note", "stopped waiting; the jobs run on, and ctl wait takes it up again")
+            return 130
+    if not in_time:
+        complain(f"timed out after {format_duration(timeout or 0)}; the jobs run on")
+    complain(*watcher.failures)
+    if watcher.failures and (name := watcher.failures[0].split()[0]):
+        remark("note", f"ctl describe {name} says more")
+    return 0 if in_time and not watcher.failures else 1
+
+
+class _Watcher:
+    def __init__(
+        self, store: Store, names: Sequence[str], after_event: int, show: Callable[[str], None] | None
+    ) -> None:
+        self.failures: list[str] = []
+        self._store, self._names, self._last_event, self._show = store, names, after_event, show
+        self._said: dict[str, str] = {}
+
+    def is_done(self) -> bool:
+        with self._store.reading():
+            works = progress.reload(self._store, self._names)
+            events = self._store.events(after=self._last_event, limit=5000)
+        self._last_event = max(events, default=self._last_event)
+        for event in events.values():
+            if f"{event.kind}/{event.name}" in works or (event.warning and f"sweep/{event.sweep}" in works):
+                print(tables.event_line(event) if self._show else click.unstyle(tables.event_line(event)), flush=True)
+        present = [work for work in works.values() if work]
+        if self._show:
+            self._show("\n" + tables.overview(self._store, sorted(present, key=progress.is_over)[:30]))
+        else:
+            self._say_plainly(present)
+        for warning in driving.staleness(self._store):
+            if self._is_new("warning", warning.partition(";")[0]):
+                remark("warning", warning)
+        self.failures = list(filter(None, (progress.failure(name, work) for name, work in works.items())))
+        return bool(self.failures) or all(map(progress.is_over, present))
+
+    def _say_plainly(self, works: list[progress.Work]) -> None:
+        """What no event tells: why something waits, and how far a sweep has come."""
+        for work in (work for work in works if work.phase not in OVER):
+            if isinstance(work, Run):
+                words = (
+                    f"{work.phase}: {work.message}"
+                    if work.message and work.reason not in ("Restarting", "Saving")
+                    else ""
+                )
+            else:
+                words = tables.sweep_progress(self._store, work)
+            if self._is_new(reference(work), words) and words:
+                click.echo(f"{tables.clock(time.time())} {reference(work)} {printable(words)}")
+
+    def _is_new(self, topic: str, words: str) -> bool:
+        last, self._said[topic] = self._said.get(topic), words
+        return last != words
+
+
+@command()
+@click.argument("words", nargs=-1, required=True, metavar="JOB", shell_complete=complete_names)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, across restarts, until the Job is over.")
+@click.option("--rank", default=0, show_default=True, help="Whose output.")
+@click.option("--attempt", type=int, help="Which attempt. Default: the latest.")
+@click.option("-p", "--previous", is_flag=True, help="The attempt before the latest.")
+@click.option("--tail", type=click.IntRange(min=0), help="Only this many last lines.")
+@click.option("--runner", is_flag=True, help="What ctl's runner and srun said, instead of the program.")
+def logs(
+    words: tuple[str, ...], follow: bool, rank: int, attempt: int | None, previous: bool, tail: int | None, runner: bool
+) -> None:
+    """Print a Job's output."""
+    store = open_store()
+    run = _one_job(store, words)
+    numbers = log_files.attempt_numbers(run)
+    if (attempt is not None and attempt not in numbers) or (previous and len(numbers) < 2):
+        raise NotFound(f"job/{run.job} has no such attempt; it has made {len(numbers)}")
+    if not numbers and not follow:
+        raise NotFound(
+            f"job/{run.job} has not started: it is {run.phase}" + (f", {tables.why(run)}" if tables.why(run) else "")
+        )
+    number = attempt or (numbers[-2] if previous else numbers[-1] if numbers else run.last_number + 1)
+    offset = 0 if tail is None else log_files.start_of_tail(log_files.log_path(run, number, rank, runner=runner), tail)
+    while True:
+        # Looked at before reading, so that nothing written in between is missed.
+        is_last, has_next = not follow or run.phase in OVER, follow and run.folder.is_superseded(number)
+        for chunk in log_files.read_from(log_files.log_path(run, number, rank, runner=runner), offset):
+            sys.stdout.buffer.write(chunk)
+            offset += len(chunk)
+        sys.stdout.flush()
+        if has_next:
+            number, offset = number + 1, 0
+            click.echo(f"--- attempt {number} ---", err=True)
+        elif is_last:
+            return
+        else:
+            time.sleep(0.3)
+            driving.refresh(store, fresh_for=30)
+            if (latest := _one_job(store, words)).id != run.id:
+                number, offset = 1, 0
+                click.echo(f"--- run {latest.id} ---", err=True)
+            run = latest
+
+
+def _one_job(store: Store, words: tuple[str, ...]) -> Run:
+    found = select(store, words)
+    if found.is_single and isinstance(run := found.subjects[0], Run):
+        return run
+    raise CtlError("name one Job; for a Sweep, ctl get jobs -l sweep=NAME lists its trials")

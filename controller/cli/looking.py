@@ -1,0 +1,165 @@
+"""get, describe, events and results."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import click
+
+from controller.cli import tables
+from controller.cli.common import command, complete_names, emit, open_store, output, remark, subjects
+from controller.model.errors import CtlError
+from controller.model.run import Event, Run
+from controller.model.sweep import Sweep
+from controller.service import driving, views
+from controller.service.selection import reference, select
+from controller.store.store import Store
+
+_watch = click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+
+
+@command()
+@subjects
+@output("wide", "name", "json", "yaml")
+@_watch
+def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) -> None:
+    """List Jobs and Sweeps, or name a kind: jobs, sweeps, profiles or sources.
+
+    With no kind, a sweep is one row. `ctl get jobs` lists its trials too.
+    """
+    store = _fresh_store()
+
+    def listing() -> str:
+        found = select(store, words, selector).subjects
+        return (
+            "\n".join(map(reference, found))
+            if output == "name"
+            else tables.overview(store, found, wide=output == "wide")
+        )
+
+    def show_data() -> None:
+        found = select(store, words, selector)
+        items = [views.document(store, each) for each in found.subjects]
+        emit(items[0] if found.is_single else {"items": items}, str(output))
+
+    if output in ("json", "yaml"):
+        show_data()
+        while watch:
+            _await_change(store)
+            show_data()
+    elif watch:
+        _watch_listing(store, listing)
+    elif shown := listing():
+        click.echo(shown)
+    elif output != "name":
+        click.echo(
+            f"Nothing {'matches' if words or selector else 'has been applied'} in {store.workspace.path}.", err=True
+        )
+
+
+@command()
+@subjects
+def describe(words: tuple[str, ...], selector: str) -> None:
+    """Explain a Job or Sweep: what it is doing, why, and what ctl will do next."""
+    from controller.cli.describing import describe as text_of
+
+    store = _fresh_store()
+    click.echo(
+        "\n\n\n".join(text_of(store, each) for each in select(store, words, selector).subjects) or "Nothing matches."
+    )
+
+
+@command()
+@subjects
+@output("json", "yaml")
+@_watch
+@click.option("--tail", default=200, show_default=True, type=click.IntRange(min=1), help="How many.")
+def events(words: tuple[str, ...], selector: str, output: str | None, watch: bool, tail: int) -> None:
+    """Show what has happened, oldest first."""
+    store, last = _fresh_store(), 0
+    named = select(store, words, selector).work if words or selector else []
+    filters = [(each.job, "") if isinstance(each, Run) else ("", each.name) for each in named]
+    while True:
+        found: dict[int, Event] = {}
+        for job, sweep in filters if words or selector else [("", "")]:
+            found |= store.events(name=job, sweep=sweep, after=last, limit=tail)
+        shown = sorted(found.items())[-tail:]
+        if output and (shown or not watch):
+            emit({"items": [views.event_document(*each) for each in shown]}, output)
+        elif shown:
+            click.echo("\n".join(tables.event_line(event) for _, event in shown))
+        if not watch:
+            return
+        last = max(found, default=last)
+        _await_change(store)
+
+
+@command()
+@click.argument("name", metavar="SWEEP", shell_complete=complete_names)
+@output("json", "yaml", "csv")
+@click.option("--best", is_flag=True, help="Print the winner as a Job's spec.")
+def results(name: str, output: str | None, best: bool) -> None:
+    """Print a sweep's leaderboard."""
+    from controller.runner.values import text
+    from controller.service import results as board
+
+    store = _fresh_store()
+    sweep = select(store, ["sweep", name]).subjects[0]
+    if not isinstance(sweep, Sweep) or (best and output == "csv"):
+        raise CtlError("--best prints a spec, which has no CSV form" if best else f"{name} is not a Sweep")
+    if best:
+        return emit(board.best_job(sweep), output or "yaml")
+    rows = board.leaderboard(store, sweep)
+    if output == "csv":
+        return click.echo(board.to_csv(rows), nl=False)
+    if output:
+        return emit({"items": [row._asdict() for row in rows]}, output)
+    names, metric = board.param_names(rows), (sweep.objective or {}).get("metric") or "value"
+    cells = [
+        [
+            row.rank,
+            row.name,
+            row.phase,
+            None if row.value is None else f"{row.value:.6g}",
+            *(text(row.params.get(each)) for each in names),
+            row.problem,
+        ]
+        for row in rows
+    ]
+    return click.echo(
+        tables.table(["RANK", "TRIAL", "PHASE", metric.upper(), *(each.upper() for each in names), ""], cells)
+    )
+
+
+def _fresh_store() -> Store:
+    store = open_store()
+    driving.refresh(store)
+    remark("warning", *driving.staleness(store))
+    return store
+
+
+def _await_change(store: Store, at_most: float = float("inf")) -> None:
+    revision, end = store.revision, time.monotonic() + at_most
+    while store.revision == revision and time.monotonic() < end:
+        time.sleep(0.5)
+        driving.refresh(store, fresh_for=30)
+
+
+def _watch_listing(store: Store, listing: Callable[[], str]) -> None:
+    if sys.stdout.isatty():
+        from controller.cli.live import live
+
+        with live() as show:
+            while True:
+                show(listing())
+                _await_change(store, 1)
+    shown: set[tuple[str, ...]] = set()
+    while True:  # in a pipe, a row is printed again when its name, phase or progress changes
+        rows = {
+            tuple(row.split("   ")[:1] + [cell.strip() for cell in row.split("   ")[1:] if cell.strip()][:2]): row
+            for row in listing().splitlines()
+        }
+        for key in (key for key in rows if key not in shown):
+            click.echo(rows[key])
+        shown = set(rows)
+        _await_change(store)

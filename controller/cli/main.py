@@ -1,0 +1,79 @@
+"""The entry point: finds the command, and turns every failure into a line that says what to do."""
+
+import gc
+import importlib
+import os
+import sys
+
+import click
+
+from controller.cli.common import state_option
+from controller.model.errors import CtlError, describe_os_error
+
+# By module, in the order of the help.
+_COMMANDS = {
+    "specs": ("apply", "diff", "validate", "render", "import"),
+    "looking": ("get", "describe", "events", "results"),
+    "following": ("logs", "wait"),
+    "steering": ("suspend", "resume", "retry", "rerun", "delete"),
+    "running": ("serve", "reconcile", "gc", "dashboard", "service"),
+    "git": ("git",),
+    "helping": ("init", "doctor", "explain", "schema", "completion", "version"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in _COMMANDS.items():
+            if cmd_name in names:
+                found = vars(importlib.import_module(f"controller.cli.{module}")).values()
+                return next(each for each in found if isinstance(each, click.Command) and each.name == cmd_name)
+        if ctx.resilient_parsing:
+            return None
+        from controller.manifests.problems import suggestion
+
+        raise click.UsageError(f'there is no command "{cmd_name}"{suggestion(cmd_name, self.list_commands(ctx))}', ctx)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@state_option
+def ctl() -> None:
+    """Say in YAML what should run on Slurm, and ctl sees it through."""
+
+
+def main() -> None:
+    # Nearly all that ctl allocates is tuples that hold no cycles, and looking for cycles costs a third of its time.
+    gc.set_threshold(200_000)
+    try:
+        code = ctl.main(prog_name="ctl", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        code = _fail(2, help=error.format_message())
+    except click.UsageError as error:
+        code = _fail(2, error.format_message(), help=f"see {error.ctx.command_path if error.ctx else 'ctl'} --help")
+    except CtlError as error:
+        code = _fail(1, *error.lines)
+    except (click.Abort, KeyboardInterrupt):
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 141
+    except OSError as error:
+        code = _fail(1, describe_os_error(error))
+    except Exception as error:
+        if os.environ.get("CTL_DEBUG"):
+            raise
+        code = _fail(70, f"a fault in ctl itself: {error!r}; jobs run on. CTL_DEBUG=1 shows where")
+    sys.exit(code or 0)
+
+
+def _fail(code: int, *lines: str, help: str = "") -> int:
+    from controller.cli.common import complain
+
+    complain(*lines)
+    if help:
+        click.echo(help, err=True)
+    return code

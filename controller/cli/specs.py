@@ -1,0 +1,189 @@
+"""apply, diff, validate, render and import."""
+
+import contextlib
+import difflib
+import shlex
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import click
+
+from controller.cli.common import F, command, complain, emit, open_store, output, printable, remark
+from controller.cli.following import timeout_option, watch
+from controller.cli.reporting import announce, follow_up, work_in
+from controller.manifests import reader
+from controller.manifests.writer import to_yaml
+from controller.model.definition import Origin
+from controller.model.errors import CtlError, Refused
+from controller.plan.edits import KEEP_RUN, RESTART
+from controller.runner.codec import Doc
+from controller.service import apply as applying
+from controller.service import progress, views
+from controller.service.apply import Change, Options
+from controller.service.catalog import Catalog
+from controller.service.contexts import Contexts
+from controller.sources import folder
+from controller.sources.folder import SpecFile
+from controller.store.store import Store
+
+
+def _paths(function: F) -> F:
+    more = click.option(
+        "-f", "--filename", "files", multiple=True, type=click.Path(), help="The same as PATH; - is standard input."
+    )
+    return click.argument("paths", nargs=-1, metavar="PATH...", type=click.Path(allow_dash=True))(more(function))
+
+
+def _choices(function: F) -> F:
+    for name, words in (
+        ("--allow-empty", "Let --prune go ahead although no Job or Sweep is left."),
+        ("--prune", "Delete what was last applied from under PATH and is no longer there. Files stay."),
+        ("--keep-run", "Where what runs has changed, keep the folder and checkpoints, and go on with the new spec."),
+        ("--restart", "Where what runs has changed, stop a run that is under way, and start anew."),
+    ):
+        function = click.option(name, is_flag=True, help=words)(function)
+    return function
+
+
+@command()
+@_paths
+@_choices
+@click.option("--dry-run", is_flag=True, help="Check everything, and store nothing.")
+@click.option(
+    "--wait", is_flag=True, help="Follow the work to its end, and exit as `ctl wait` does. Ctrl-C leaves it running."
+)
+@timeout_option
+def apply(
+    paths: tuple[str, ...], files: tuple[str, ...], dry_run: bool, wait: bool, timeout: float | None, **flags: bool
+) -> int:
+    """Make what runs match the specs in these files and folders.
+
+    All are valid, or nothing is stored. With no service, this submits by itself.
+    """
+    if (timeout is not None and not wait) or (wait and dry_run):
+        raise click.UsageError("--timeout needs --wait, and --wait cannot go with --dry-run")
+    options = _options(paths + files, **flags)._replace(dry_run=dry_run)
+    store = open_store(create=not dry_run)
+    found = _gather(store, paths + files)
+    with contextlib.nullcontext() if dry_run else applying.apply_lock(store):
+        applied = applying.apply(store, found, options)
+        last_event = max(store.events(limit=1), default=0)
+    if applied.undecided:
+        raise Refused(applied.undecided)
+    announce(applied, " (dry run)" if dry_run else "")
+    if dry_run:
+        return 0
+    code = follow_up(store, work_in(applied, changed_only=True), applied.revision, will_wait=wait)
+    if code or not wait:
+        return code
+    awaited = [name for name, work in progress.reload(store, work_in(applied)).items() if work and not work.suspended]
+    return watch(store, awaited, timeout, last_event)
+
+
+@command()
+@_paths
+@_choices
+def diff(paths: tuple[str, ...], files: tuple[str, ...], **flags: bool) -> int:
+    """Show what `ctl apply` would change, and what that would do to each run.
+
+    Exits 0 if nothing differs, 1 if something does, and 2 on an error.
+    """
+    try:
+        store = open_store()
+        applied = applying.apply(
+            store, _gather(store, paths + files), _options(paths + files, **flags)._replace(dry_run=True)
+        )
+    except CtlError as error:
+        complain(*error.lines)
+        return 2
+    changed = [change for change in applied.changes if change.verb != "unchanged"]
+    for change in changed:
+        click.secho(
+            f"{change.kind}/{change.name} would be {change.verb}" + (f": {change.effect}" if change.effect else ""),
+            bold=True,
+        )
+        for line in _differences(change):
+            click.secho(f"  {printable(line)}", fg={"+": "green", "-": "red"}.get(line[0]))
+    remark("note", *applied.notes)
+    return int(bool(changed))
+
+
+@command()
+@_paths
+def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
+    """Check specs. What only this machine lacks, such as a folder or sbatch, is a warning."""
+    store = open_store()
+    catalog = Catalog(store, _gather(store, paths + files), Contexts(store, dry=True))
+    catalog.refuse_if_any()
+    if not catalog.entries:
+        raise CtlError(applying.NO_SPECS)
+    click.echo("\n".join(f"{entry.manifest.kind.lower()}/{entry.name} is valid" for entry in catalog.entries))
+    remark("warning", *catalog.misfits)
+
+
+@command()
+@_paths
+@output("json", "yaml")
+def render(paths: tuple[str, ...], files: tuple[str, ...], output: str | None) -> None:
+    """Print the sbatch and srun arguments, and rank 0's command and environment. It needs no Slurm."""
+    from controller.service.render import render as rendered
+
+    store = open_store()
+    items = rendered(store, _gather(store, paths + files))
+    if output:
+        emit({"items": items}, output)
+    else:
+        click.echo("\n\n".join("\n".join(_rendered_lines(item)) for item in items))
+
+
+@command("import")
+@click.argument("script", type=click.File("rb"))
+def import_(script: BinaryIO) -> None:
+    """Print a Job's spec that does what an sbatch script does, and say what could not be carried over."""
+    from controller.manifests.sbatch_import import import_script
+
+    job, notes = import_script(script.name, reader.text_of(script.name, script.read(reader.MOST_BYTES + 1)))
+    emit(job, "yaml")
+    remark("note", *notes)
+
+
+def _gather(store: Store, paths: tuple[str, ...]) -> list[SpecFile]:
+    if not paths:
+        raise click.UsageError("name a file or a folder of specs, such as specs/")
+    return folder.gather(paths, store.workspace.path)
+
+
+def _options(paths: tuple[str, ...], restart: bool, keep_run: bool, prune: bool, allow_empty: bool) -> Options:
+    if restart and keep_run:
+        raise click.UsageError("choose one of --restart and --keep-run")
+    if prune and "-" in paths:
+        raise click.UsageError("--prune needs files or folders, and cannot go with standard input")
+    return Options(RESTART if restart else KEEP_RUN if keep_run else "", _under(paths) if prune else None, allow_empty)
+
+
+def _under(paths: tuple[str, ...]) -> Callable[[Origin], bool]:
+    places = tuple(folder.place(path).rstrip("/") + "/" for path in paths)
+    return lambda origin: not origin.source and bool(origin.file) and f"{origin.file}/".startswith(places)
+
+
+def _differences(change: Change) -> list[str]:
+    before, after = (
+        to_yaml(views.without_secrets(each)).splitlines() if each else [] for each in (change.before, change.after)
+    )
+    return [
+        line for line in list(difflib.unified_diff(before, after, lineterm="", n=2))[2:] if not line.startswith("@@")
+    ]
+
+
+def _rendered_lines(item: Doc) -> Iterator[str]:
+    yield f"# job/{item['name']}, on {item['backend']}, in {item['runDir']}"
+    yield from (f"#   {field} is from Profile {profile}" for field, profile in item["fromProfiles"].items())
+    for program in ("sbatch", "srun"):
+        if item[program]:
+            yield " \\\n    ".join([program, *map(shlex.quote, item[program])])
+    yield from (f"export {name}={shlex.quote(value)}" for name, value in item["env"].items() if value is not None)
+    yield from (f"unset {name}" for name, value in item["env"].items() if value is None)
+    for name, content in item["files"].items():
+        yield from (f"# {name}:", *(f"#   {line}" for line in content.splitlines()))
+    yield f"cd {shlex.quote(item['workingDir'])}"
+    yield from filter(None, (item["setup"], shlex.join(item["command"])))

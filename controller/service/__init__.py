@@ -1,0 +1,1 @@
+"""What users do, for both front ends."""

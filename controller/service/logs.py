@@ -1,0 +1,53 @@
+"""A run's logs, which may be huge and may still be growing."""
+
+import os
+from collections.abc import Iterator
+
+from controller.model import resolve
+from controller.model.errors import CtlError, NotFound
+from controller.model.run import Run
+
+_CHUNK = 1 << 16
+
+
+def attempt_numbers(run: Run) -> list[int]:
+    """The folder knows of a new attempt before the store does."""
+    if run.collected:
+        raise NotFound(f"the folder of job/{run.job} has been collected, with its logs")
+    return run.folder.attempt_numbers()
+
+
+def log_path(run: Run, attempt: int, rank: int = 0, *, runner: bool = False) -> str:
+    launch = resolve.launch(run.definition, run.context, run.point, {})
+    known = launch.world_size > rank or os.path.exists(run.folder.log(attempt, rank))
+    if rank < 0 or not known:
+        raise CtlError(f"job/{run.job} has no rank {rank}; its ranks are 0 to {launch.world_size - 1}")
+    # torchrun gathers the output of all the workers on its node.
+    rank = rank // launch.tasks_per_node if launch.launcher == "torchrun" else rank
+    return run.folder.runner_log(attempt) if runner else run.folder.log(attempt, rank)
+
+
+def read_from(path: str, offset: int) -> Iterator[bytes]:
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            while chunk := file.read(_CHUNK):
+                yield chunk
+    except FileNotFoundError:
+        return
+
+
+def start_of_tail(path: str, lines: int) -> int:
+    try:
+        with open(path, "rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            position = max(0, end - 1)  # the last line's own newline does not count
+            while position and lines:
+                start = file.seek(max(0, position - _CHUNK))
+                chunk = file.read(position - start)
+                if chunk.count(b"\n") >= lines:
+                    return start + len(chunk.rsplit(b"\n", lines)[0]) + 1
+                lines, position = lines - chunk.count(b"\n"), start
+            return 0 if lines else end
+    except FileNotFoundError:
+        return 0
