@@ -12,7 +12,7 @@ from controller.model.errors import CtlError
 from controller.model.run import Event, Run
 from controller.model.sweep import Sweep
 from controller.service import driving, views
-from controller.service.selection import reference, select
+from controller.service.selection import reference, select, sweep_named
 from controller.store.store import Store
 
 _watch = click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
@@ -104,9 +104,9 @@ def results(name: str, output: str | None, best: bool) -> None:
     from controller.service import results as board
 
     store = _fresh_store()
-    sweep = select(store, ["sweep", name]).subjects[0]
-    if not isinstance(sweep, Sweep) or (best and output == "csv"):
-        raise CtlError("--best prints a spec, which has no CSV form" if best else f"{name} is not a Sweep")
+    sweep = sweep_named(store, name)
+    if best and output == "csv":
+        raise CtlError("--best prints a spec, which has no CSV form")
     if best:
         return emit(board.best_job(sweep), output or "yaml")
     rows = board.leaderboard(store, sweep)

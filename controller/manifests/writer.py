@@ -8,7 +8,7 @@ from typing import Any
 from controller.runner.values import AS_TYPED, is_as_typed
 
 
-def to_json(data: Any) -> str:
+def to_json(data: Any, indent: int | None = 2) -> str:
     """JSON can spell a number as it was typed, but Python's encoder cannot. So each goes in as a marked string."""
     mark = os.urandom(8).hex()
 
@@ -19,7 +19,7 @@ def to_json(data: Any) -> str:
             return {key: marked(item) for key, item in value.items()}
         return [marked(item) for item in value] if isinstance(value, list | tuple) else value
 
-    encoded = json.dumps(marked(data), indent=2)
+    encoded = json.dumps(marked(data), indent=indent)
     return re.sub(f'"{mark}(.*?)"', lambda match: match[1].lower() if match[1].isalpha() else match[1], encoded)
 
 

@@ -192,9 +192,10 @@ class Pass:
     async def _submit(self) -> None:
         if self._ready:
             self._wakes |= dict.fromkeys(self._ready)
-            self._wakes[""] = await Submitter(self._world, self._ledger, list(self._ready.values())).submit()
-            if any(self._ledger.runs[each].reason == "Submitting" for each in self._ready):
-                self._wakes[""] = self._world.now() + 5
+            self._wakes["gate"] = await Submitter(self._world, self._ledger, list(self._ready.values())).submit()
+            if any(self._ledger.runs[each].submission for each in self._ready):
+                # No runner will tell of a launch that failed, a job that can never start, or one still in doubt.
+                self._wakes["submitted"] = self._world.now() + 3
 
     async def _collect(self) -> None:
         store, now = self._ledger.store, self._world.now()

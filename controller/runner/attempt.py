@@ -142,7 +142,7 @@ class Performance:
             return ended._replace(message=ending.explain(outcome, policy))
         rank = failure.rank if failure else 0
         log = self._folder.log(self._number, rank)
-        last_line = "".join(files.last_lines(log, 1))
+        last_line = ending.telling_line(files.last_lines(log, 100))
         message = ending.explain(outcome, policy, failure, self._crew.size if self._crew else 1, last_line)
         rule = ending.first_rule(policy.rules, code, files.tail(log) + files.tail(self._own_log()))
         return ended._replace(

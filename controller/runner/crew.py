@@ -79,6 +79,9 @@ class Crew:
         else:
             self.channel.send({"do": "warn"})
 
+    def terminate(self) -> None:
+        self.channel.send({"do": "terminate"})
+
     def kill(self) -> None:
         self.killed = True
         self._start = None

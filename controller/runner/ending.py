@@ -56,6 +56,12 @@ def explain(ended: Outcome, policy: Policy, failure: Optional[Exit] = None, rank
     return f"{who}exited with code {_code(failure.code or 0)}" + (f": {last_line[:200]}" if last_line else "")
 
 
+def telling_line(lines: list[str]) -> str:
+    """The last line of a log, unless torchrun's summary has buried the program's own error."""
+    summary = next((at for at, line in enumerate(lines) if "torch/distributed/elastic" in line), None)
+    return next((line.strip() for line in reversed(lines[:summary] or lines) if re.search(r"\w", line)), "")
+
+
 def first_rule(rules: tuple[Rule, ...], code: Optional[int], log: str) -> Optional[Rule]:
     for rule in rules:
         if code in rule.exit_codes or (rule.log_matches and re.search(rule.log_matches, log, re.MULTILINE)):

@@ -85,6 +85,8 @@ class Keeper:
                         return code
                     if "warn" in orders:
                         self._warn(pid)
+                    if "terminate" in orders:
+                        processes.send(self._warned, signal.SIGTERM)
                 elif source is self._signals:
                     self._signals.warned()  # the agent hears these too, and tells us
                 else:

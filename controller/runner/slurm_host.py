@@ -27,8 +27,8 @@ class JobView(NamedTuple):
     end_time: Optional[float]
 
 
-def interpret(view: JobView, restarts: int, promised_end: Optional[float]) -> Standing:
-    """`promised_end` is the end time that Slurm gave when we last saw the job running."""
+def interpret(view: JobView, restarts: int, running: Optional[JobView]) -> Standing:
+    """`running` is how we last saw the job while it ran."""
     if view.restarts > restarts:
         return Standing(Outcome.PREEMPTED if view.preempt_time else Outcome.NODE_FAILURE, may_requeue=False)
     if view.state in _ALIVE:
@@ -38,8 +38,9 @@ def interpret(view: JobView, restarts: int, promised_end: Optional[float]) -> St
     # COMPLETING hides why the job is ending, and a requeue would revive a cancelled job. Slurm ended it if
     # that happened when its time or its grace ran out. Otherwise a person did.
     ended = view.end_time or 0
-    ran_out = promised_end is not None and ended >= promised_end
-    if view.state == "COMPLETING" and view.preempt_time and (ran_out or ended == view.preempt_time):
+    ran_out = running is not None and running.end_time is not None and ended >= running.end_time
+    had_no_grace = ended == view.preempt_time and not (running and running.preempt_time)
+    if view.state == "COMPLETING" and view.preempt_time and (ran_out or had_no_grace):
         return Standing(Outcome.PREEMPTED)
     if view.state == "COMPLETING" and ran_out:
         return Standing(Outcome.TIME_LIMIT)
@@ -85,7 +86,7 @@ class SlurmHost(Host):
         job_id = env["SLURM_JOB_ID"] if task is None else f"{env['SLURM_ARRAY_JOB_ID']}_{task}"
         seats = [Seat(0, node) for node in network.expand_hosts(env["SLURM_JOB_NODELIST"])]
         super().__init__(job_id, task, int(env.get("SLURM_RESTART_COUNT", 0)), seats)
-        self._promised_end: Optional[float] = None
+        self._running: Optional[JobView] = None
 
     def address(self) -> tuple[str, int]:
         return network.hostname(), network.free_port()  # Slurm's name for a node need not resolve
@@ -110,8 +111,9 @@ class SlurmHost(Host):
             if time.monotonic() >= end:
                 return None
             time.sleep(3)
-        standing = interpret(view, self.restarts, self._promised_end)
-        self._promised_end = standing.end_time or self._promised_end
+        standing = interpret(view, self.restarts, self._running)
+        if view.state in _ALIVE:
+            self._running = view
         if standing.interruption is Outcome.NODE_FAILURE and view.restarts > self.restarts and self._nodes_are_up():
             return standing._replace(interruption=Outcome.PREEMPTED)  # a person requeued it, or the program did
         return standing

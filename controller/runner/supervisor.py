@@ -10,7 +10,7 @@ from typing import Optional
 from . import files
 from .channel import Channel, ready
 from .crew import Crew, Exit
-from .hosts import Host
+from .hosts import Host, Standing
 from .liveness import Watchdog
 from .order import read_order
 from .records import Outcome
@@ -40,6 +40,7 @@ class Supervisor:
         self._limit = self._start + ticket.launch.time if ticket.launch.time and not host.enforces_time else math.inf
         self._span = ticket.launch.time
         self._kill_at = math.inf
+        self._announced_end: Optional[float] = None
         self._next_tick = self._start + _TICK / 2
         self._next_check = self._start + 2 * _TICK
         self._order_stamp: object = None
@@ -51,6 +52,7 @@ class Supervisor:
             sources = filter(None, (self._host.signals, crew, self._listener, until))
             readable = ready(sources, min(self._next_tick, self._kill_at) - time.monotonic())
             if self._host.signals.warned():
+                self._pass_on_requeue()
                 self._signalled()
             for source in readable:
                 if isinstance(source, Crew):
@@ -111,8 +113,19 @@ class Supervisor:
             self._crew.warn()  # before asking why, since Slurm may be slow and KILL is on its way
             self.warn(self._cause())
 
-    def _cause(self) -> Outcome:
+    def _pass_on_requeue(self) -> None:
+        """Lightning answers its warning by saving and requeueing the job, and then counts on Slurm's TERM."""
+        is_early = self._announced_end is not None and time.time() < self._announced_end - 1
+        if self._crew and self.warned and is_early and self._ticket.policy.signal != "TERM":
+            self._crew.terminate()
+
+    def _standing(self) -> Optional[Standing]:
         standing = self._host.standing()
+        self._announced_end = standing.end_time if standing else None
+        return standing
+
+    def _cause(self) -> Outcome:
+        standing = self._standing()
         self._reread_order()
         if self._ticket.entry.stop:
             return Outcome.STOPPED
@@ -154,7 +167,7 @@ class Supervisor:
 
     def _check_standing(self, now: float) -> None:
         deaf = self._listened and self._ticket.launch.launcher == "once" and self._listener is None
-        standing = self._host.standing()
+        standing = self._standing()
         self._next_check = now + (_DEAF_RECHECK if deaf or standing is None else _RECHECK)
         if standing and standing.interruption:
             self.warn(standing.interruption)

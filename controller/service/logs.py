@@ -1,5 +1,6 @@
 """A run's logs, which may be huge and may still be growing."""
 
+import codecs
 import os
 from collections.abc import Iterator
 
@@ -15,6 +16,10 @@ def attempt_numbers(run: Run) -> list[int]:
     if run.collected:
         raise NotFound(f"the folder of job/{run.job} has been collected, with its logs")
     return run.folder.attempt_numbers()
+
+
+def ranks(run: Run) -> int:
+    return resolve.launch(run.definition, run.context, run.point, {}).world_size
 
 
 def log_path(run: Run, attempt: int, rank: int = 0, *, runner: bool = False) -> str:
@@ -35,6 +40,15 @@ def read_from(path: str, offset: int) -> Iterator[bytes]:
                 yield chunk
     except FileNotFoundError:
         return
+
+
+def read_text(path: str, offset: int, limit: int) -> tuple[str, int]:
+    """A page of text and the offset of the next, never cutting a character in two."""
+    with open(path, "rb") as file:
+        file.seek(offset)
+        content = file.read(max(limit, 4))
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    return decoder.decode(content), offset + len(content) - len(decoder.getstate()[0])
 
 
 def start_of_tail(path: str, lines: int) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from controller.model.definition import Profile
 from controller.model.errors import CtlError, NotFound
@@ -62,6 +62,14 @@ def select_some(store: Store, words: Sequence[str], selector: str, everything: b
     return found._replace(
         subjects=[each for each in found.subjects if not (isinstance(each, Run) and each.sweep in sweeps)]
     )
+
+
+def job_named(store: Store, name: str) -> Run:
+    return cast(Run, _named(store, "job", name))
+
+
+def sweep_named(store: Store, name: str) -> Sweep:
+    return cast(Sweep, _named(store, "sweep", name.removeprefix("sweep/")))
 
 
 def _kind(word: str) -> str:

@@ -1,0 +1,88 @@
+"""A real Slurm, from tests/slurm-sandbox."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support import REPOSITORY, until
+
+
+class Cluster:
+    def __init__(self, *, accounting=False, proctrack="linuxproc", conf="", requeue_delay=8):
+        self.dir = Path(tempfile.mkdtemp(prefix="slurm-"))  # short, since it holds sockets
+        self.port, self._reservation = _reserve_ports()
+        # Clusters on one machine share the cgroup tree, in which a job's folder is named for its id.
+        conf = f"FirstJobId={(self.port - 9000) * 5000}\n{conf}"
+        settings = {"ACCOUNTING": int(accounting), "PROCTRACK": proctrack, "EXTRA_CONF": conf, "REQUEUE_DELAY": requeue_delay}
+        self._sandbox("up", self.dir, self.port, **{name: str(value) for name, value in settings.items()})
+        self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
+        self.url = f"http://127.0.0.1:{self.port + 3}"
+
+    def close(self):
+        self._sandbox("down", self.dir)
+        self._reservation.close()
+        shutil.rmtree(self.dir, ignore_errors=True)
+
+    def run(self, *argv, check=True):
+        done = subprocess.run(list(map(str, argv)), env=os.environ | self.env, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def stop(self, daemon):
+        self._sandbox("stop", self.dir, daemon)
+
+    def start(self, daemon):
+        self._sandbox("start", self.dir, daemon)
+
+    def pid(self, daemon):
+        return int((self.dir / f"run/{daemon}.pid").read_text())
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.pid("slurmctld"), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid("slurmctld"), signal.SIGCONT)
+
+    def preempt(self, nodes=4):
+        self.run("sbatch", "-p", "urgent", f"-N{nodes}", "--exclusive", "-o", "/dev/null", "--wrap", "true")
+
+    def queue(self, fields="%i", *more):
+        return self.run("squeue", "--noheader", "--array", f"--format={fields}", *more).splitlines()
+
+    def calls(self, rpc=r"REQUEST_\w+"):
+        """How many of these slurmctld has been sent, sdiag's own aside."""
+        counts = re.findall(rf"^\s*({rpc})\s+\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.M)
+        return sum(int(count) for name, count in counts if "STATS" not in name and "COMPLETE" not in name)
+
+    def clear(self):
+        self.run("scancel", "--me", check=False)
+        for node in self.run("sinfo", "-hN", "-p", "main", "-t", "down,drain", "-o", "%N").split():
+            self.run("scontrol", "update", f"nodename={node}", "state=resume")
+        until(lambda: not self.queue())
+
+    def _sandbox(self, *arguments, **env):
+        argv = ["bash", REPOSITORY / "tests/slurm-sandbox", *map(str, arguments)]
+        done = subprocess.run(argv, env=os.environ | env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def _reserve_ports():
+    """Twenty in a row. Holding an abstract socket of that name keeps other test processes off them."""
+    for port in range(10000, 19000, 20):
+        reservation = socket.socket(socket.AF_UNIX)
+        with contextlib.suppress(OSError):
+            reservation.bind(f"\0ctl-tests-{port}")
+            for each in range(port, port + 20):
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", each))
+            return port, reservation
+        reservation.close()
+    raise OSError("no ports are free for a cluster")
