@@ -9,7 +9,9 @@ from tests.support import need, need_program  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 CLUSTERS = {

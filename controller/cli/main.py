@@ -10,6 +10,9 @@ import click
 from controller.cli.common import state_option
 from controller.model.errors import CtlError, describe_os_error
 
+# Nearly all that ctl allocates is tuples with no cycles, so it looks for cycles less often than Python would.
+GC_THRESHOLD = 200_000
+
 # By module, in the order of the help.
 _COMMANDS = {
     "specs": ("apply", "diff", "validate", "render", "import"),
@@ -45,8 +48,7 @@ def ctl() -> None:
 
 
 def main() -> None:
-    # Nearly all that ctl allocates is tuples that hold no cycles, and looking for cycles costs a third of its time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(GC_THRESHOLD)
     try:
         code = ctl.main(prog_name="ctl", standalone_mode=False)
         sys.stdout.flush()

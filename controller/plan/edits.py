@@ -73,7 +73,8 @@ def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool
     asked = new.spec.get("suspend")
     suspended = present.suspended if asked is None or not by_user else asked
     run = present._replace(origin=wanted.origin, position=wanted.position)
-    if old.id == new.id and suspended == present.suspended:
+    # A definition keeps its id when the state folder moves, though its paths change.
+    if (old.id == new.id or old[1:] == new[1:]) and suspended == present.suspended:
         return Edit(Effect.NONE, run)
     run = run.edited(definition=new, suspended=suspended)
     if present.phase is Phase.FAILED and not present.collected:

@@ -117,7 +117,8 @@ def _wake(run: Run, now: float) -> float | None:
             return None
         return run.not_before if run.reason == "BackOff" else None if run.reason else now + _SOON
     if own.missing_since is not None:
-        return max(own.missing_since + submissions.patience(run, own), now) + _SOON
+        is_news = now - own.missing_since < _SOON
+        return now + 2 * _SOON if is_news else max(own.missing_since + submissions.patience(run, own), now) + _SOON
     # The job is about to leave the queue, and the next step waits for that.
     leaving = run.reason == "Restarting" or (run.reason == "Stopping" and run.phase is Phase.QUEUED)
     if not leaving and own.job_id and (run.phase not in OVER or not run.sweep):

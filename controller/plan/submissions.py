@@ -100,7 +100,10 @@ def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:
     if submission.missing_since is None or submission.missing_since > seen.answered:  # or the clock went back
         return run._replace(submission=submission._replace(missing_since=seen.answered))
     waited = seen.answered - submission.missing_since
-    if waited <= 0 or waited < patience(run, submission):
+    # An answer that lists the rest of a task's array is no glitch.
+    if waited <= 0 or waited < (
+        0 if seen.array_known and submission.is_waiting and not attempt else patience(run, submission)
+    ):
         return run
     if attempt and attempt.outcome is None:
         stopped = submission.stop_time is not None

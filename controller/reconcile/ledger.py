@@ -146,7 +146,7 @@ class Ledger:
     def _take(self, runs: Iterable[Run]) -> None:
         for run in runs:
             self.runs[run.id] = run
-            if run.sweep and not run.collected:
+            if run.sweep and (run.sweep in self.sweeps or not run.collected):  # GC alone wakes no sweep
                 self.stirred.add(run.sweep)
 
     def _load_members(self, sweeps: Iterable[str]) -> None:

@@ -32,7 +32,9 @@ class Performance:
         self._folder = ticket.folder
         self._number = ticket.attempt.number
         self._values = program.run_values(ticket.launch, ticket.entry, ticket.folder)
-        self._supervisor = Supervisor(ticket, host, self._tidy_now_and_then)
+        self._supervisor = Supervisor(
+            ticket, host, Watchdog(self._signs_of_life, time.monotonic()), self._tidy_now_and_then
+        )
         self._found: list[checkpoints.Checkpoint] = []
         self._setup: Optional[Crew] = None
         self._crew: Optional[Crew] = None
@@ -83,10 +85,6 @@ class Performance:
         values.update(program.attempt_values(folder, self._number, chosen and chosen.path, self._host.address()))
         for name, template in launch.files.items():
             files.write(os.path.join(folder.path, name), program.file_content(name, template, values))
-        if liveness := ticket.policy.liveness:
-            logs = [folder.log(self._number, rank) for rank in range(launch.world_size)]
-            watched = [self._in_run_folder(liveness.file)] if liveness.file else logs
-            self._supervisor.watchdog = Watchdog(liveness, watched, time.monotonic())
         changes = {**program.attempt_environment(launch, values), **_read_secrets(launch)}
         if launch.python:
             changes.update(CTL_SIGNAL=ticket.policy.signal, CTL_WORK=launch.work)
@@ -194,6 +192,10 @@ class Performance:
 
     def _checkpoints(self) -> list[checkpoints.Checkpoint]:
         return checkpoints.find(self._ticket.policy.checkpoint, self._folder.path, self._values)
+
+    def _signs_of_life(self, file: str) -> list[str]:
+        ranks = range(max(self._ticket.launch.world_size, self._crew.size if self._crew else 0))
+        return [self._in_run_folder(file)] if file else [self._folder.log(self._number, rank) for rank in ranks]
 
     def _in_run_folder(self, template: str) -> str:
         return program.absolute(fill(template, self._values), self._folder.path)

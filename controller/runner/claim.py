@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Optional
 
@@ -48,7 +48,18 @@ def entrance(recorded: list[Attempt], mine: Attempt, entry: Entry, policy: Polic
     return Entrance.TAKE_OVER if requeued or last.number <= entry.closed else Entrance.KNOCK
 
 
-def claim(folder: RunFolder, mine: Attempt, entry: Entry, policy: Policy) -> Optional[Attempt]:
+def _beats(folder: RunFolder, number: int) -> bool:
+    first, end = folder.pulse(number), time.monotonic() + SILENCE_SECONDS
+    while time.monotonic() < end and not folder.attempt(number).outcome:
+        time.sleep(0.25)
+        if folder.pulse(number) != first:
+            return True
+    return False
+
+
+def claim(
+    folder: RunFolder, mine: Attempt, entry: Entry, policy: Policy, beats: Callable[[RunFolder, int], bool] = _beats
+) -> Optional[Attempt]:
     """The attempt, numbered and ours, with every earlier one dead. None means leave."""
     while not os.path.exists(folder.tombstone):
         recorded = folder.attempts()
@@ -57,29 +68,20 @@ def claim(folder: RunFolder, mine: Attempt, entry: Entry, policy: Policy) -> Opt
         if way is Entrance.LEAVE:
             return None
         if way is Entrance.KNOCK:
-            if _beats(folder, last):
+            if beats(folder, last):
                 return None
             if folder.attempts() != recorded:
                 continue
-        attempt = mine._replace(number=max(last, entry.closed) + 1, start_time=time.time())
+        attempt = mine._replace(number=max(last, entry.closed) + 1)
         if not folder.claim(attempt):
             continue
         # Our claim tells the old attempt's tasks to kill themselves. Their heartbeat stops when they have.
         if way is Entrance.TAKE_OVER:
             with beating(folder, attempt.number):
-                while _beats(folder, last):
+                while beats(folder, last):
                     pass
         return attempt
     return None
-
-
-def _beats(folder: RunFolder, number: int) -> bool:
-    first, end = folder.pulse(number), time.monotonic() + SILENCE_SECONDS
-    while time.monotonic() < end and not folder.attempt(number).outcome:
-        time.sleep(0.25)
-        if folder.pulse(number) != first:
-            return True
-    return False
 
 
 @contextlib.contextmanager

@@ -18,6 +18,8 @@ class Standing(NamedTuple):
     interruption: Optional[Outcome] = None
     may_requeue: bool = True
     end_time: Optional[float] = None
+    requeue_was_asked: bool = False  # by a person or the program, and not decided by the scheduler
+    in_grace: bool = False
 
 
 class Seat(NamedTuple):

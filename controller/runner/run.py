@@ -74,6 +74,7 @@ def _claim(ticket: Ticket, host: Host) -> Optional[Attempt]:
         job_id=host.job_id,
         restarts=host.restarts,
         epoch=ticket.entry.epoch,
+        start_time=time.time(),
         nodes=tuple(seat.node for seat in host.seats),
         gpus=ticket.launch.nodes * ticket.launch.gpus_per_node,
     )

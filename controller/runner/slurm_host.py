@@ -6,7 +6,7 @@ import sys
 import time
 from typing import NamedTuple, Optional
 
-from . import network, program
+from . import files, network, program
 from .crew import Crew, fork_agent, own_command, start_agents
 from .hosts import Host, Seat, Standing
 from .order import Launch
@@ -17,6 +17,12 @@ from .values import Values, fill
 _PATIENCE = 90.0
 _ALIVE = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "CONFIGURING")
 _ENDINGS = {"PREEMPTED": Outcome.PREEMPTED, "TIMEOUT": Outcome.TIME_LIMIT, "NODE_FAIL": Outcome.NODE_FAILURE}
+_EPITAPHS = {
+    "PREEMPTION": Outcome.PREEMPTED,
+    "JOB REQUEUE": Outcome.PREEMPTED,  # by a person, or by the program
+    "TIME LIMIT": Outcome.TIME_LIMIT,
+    "NODE FAILURE": Outcome.NODE_FAILURE,
+}
 _STEP_SHAPE = r"SLURM_(NTASKS|NPROCS|GPUS|MEM_PER|CPUS_PER|TRES_PER).*|SRUN_.*"
 
 
@@ -27,23 +33,21 @@ class JobView(NamedTuple):
     end_time: Optional[float]
 
 
-def interpret(view: JobView, restarts: int, running: Optional[JobView]) -> Standing:
-    """`running` is how we last saw the job while it ran."""
+def interpret(view: JobView, restarts: int, announced_end: Optional[float], epitaph: str) -> Standing:
+    """`announced_end` is from when the job still ran. `epitaph` is the DUE TO that slurmstepd has printed, if any."""
+    said = next((outcome for words, outcome in _EPITAPHS.items() if epitaph.startswith(words)), None)
     if view.restarts > restarts:
-        return Standing(Outcome.PREEMPTED if view.preempt_time else Outcome.NODE_FAILURE, may_requeue=False)
+        cause = said or (Outcome.PREEMPTED if view.preempt_time else Outcome.NODE_FAILURE)
+        return Standing(cause, False, None, epitaph.startswith("JOB REQUEUE"), bool(view.preempt_time))
     if view.state in _ALIVE:
         return Standing(Outcome.PREEMPTED if view.preempt_time else None, end_time=view.end_time)
     if view.state in _ENDINGS:
         return Standing(_ENDINGS[view.state], may_requeue=False)
     # COMPLETING hides why the job is ending, and a requeue would revive a cancelled job. Slurm ended it if
-    # that happened when its time or its grace ran out. Otherwise a person did.
-    ended = view.end_time or 0
-    ran_out = running is not None and running.end_time is not None and ended >= running.end_time
-    had_no_grace = ended == view.preempt_time and not (running and running.preempt_time)
-    if view.state == "COMPLETING" and view.preempt_time and (ran_out or had_no_grace):
-        return Standing(Outcome.PREEMPTED)
-    if view.state == "COMPLETING" and ran_out:
-        return Standing(Outcome.TIME_LIMIT)
+    # slurmstepd says so, or if its time or its grace had run out. Otherwise a person did.
+    ran_out = announced_end is not None and (view.end_time or 0) >= announced_end
+    if view.state == "COMPLETING" and (said or ran_out):
+        return Standing(said or (Outcome.PREEMPTED if view.preempt_time else Outcome.TIME_LIMIT))
     return Standing(Outcome.CANCELLED, may_requeue=False)
 
 
@@ -86,7 +90,9 @@ class SlurmHost(Host):
         job_id = env["SLURM_JOB_ID"] if task is None else f"{env['SLURM_ARRAY_JOB_ID']}_{task}"
         seats = [Seat(0, node) for node in network.expand_hosts(env["SLURM_JOB_NODELIST"])]
         super().__init__(job_id, task, int(env.get("SLURM_RESTART_COUNT", 0)), seats)
-        self._running: Optional[JobView] = None
+        self._announced_end: Optional[float] = None
+        self._output = os.readlink("/proc/self/fd/2")
+        self._output_start = os.fstat(2).st_size  # what comes before is from earlier attempts
 
     def address(self) -> tuple[str, int]:
         return network.hostname(), network.free_port()  # Slurm's name for a node need not resolve
@@ -111,11 +117,8 @@ class SlurmHost(Host):
             if time.monotonic() >= end:
                 return None
             time.sleep(3)
-        standing = interpret(view, self.restarts, self._running)
-        if view.state in _ALIVE:
-            self._running = view
-        if standing.interruption is Outcome.NODE_FAILURE and view.restarts > self.restarts and self._nodes_are_up():
-            return standing._replace(interruption=Outcome.PREEMPTED)  # a person requeued it, or the program did
+        standing = interpret(view, self.restarts, self._announced_end, "" if view.state in _ALIVE else self._epitaph())
+        self._announced_end = standing.end_time or self._announced_end
         return standing
 
     def signal_steps(self, name: str) -> None:
@@ -135,10 +138,11 @@ class SlurmHost(Host):
         preempt_time, end_time = (float(field) if field.isdigit() else None for field in row.groups()[2:])
         return JobView(row[1], int(row[2]), preempt_time, end_time)
 
-    def _nodes_are_up(self) -> bool:
-        nodes = os.environ["SLURM_JOB_NODELIST"]
-        states = _slurm("sinfo", "--noheader", "--all", f"--nodes={nodes}", "--format=%T")
-        return bool(states) and not re.search(r"down|fail|drain|\*", states or "")
+    def _epitaph(self) -> str:
+        size = os.path.getsize(self._output) if os.path.isfile(self._output) else 0
+        output = files.tail(self._output, min(max(0, size - self._output_start), files.TAIL_BYTES))
+        found = re.search(rf"\*\*\* JOB {os.environ['SLURM_JOB_ID']} ON .* DUE TO (.*)", output)
+        return found[1] if found else ""
 
 
 def _slurm(*argv: str) -> Optional[str]:

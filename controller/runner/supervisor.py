@@ -26,10 +26,10 @@ _DISMISSAL = 20.0
 
 
 class Supervisor:
-    def __init__(self, ticket: Ticket, host: Host, chore: Callable[[], None]) -> None:
+    def __init__(self, ticket: Ticket, host: Host, watchdog: Watchdog, chore: Callable[[], None]) -> None:
         self.warned: Optional[Outcome] = None
         self.failure: Optional[Exit] = None
-        self.watchdog: Optional[Watchdog] = None
+        self._watchdog = watchdog
         self._ticket = ticket
         self._host = host
         self._chore = chore
@@ -40,7 +40,6 @@ class Supervisor:
         self._limit = self._start + ticket.launch.time if ticket.launch.time and not host.enforces_time else math.inf
         self._span = ticket.launch.time
         self._kill_at = math.inf
-        self._announced_end: Optional[float] = None
         self._next_tick = self._start + _TICK / 2
         self._next_check = self._start + 2 * _TICK
         self._order_stamp: object = None
@@ -115,17 +114,14 @@ class Supervisor:
 
     def _pass_on_requeue(self) -> None:
         """Lightning answers its warning by saving and requeueing the job, and then counts on Slurm's TERM."""
-        is_early = self._announced_end is not None and time.time() < self._announced_end - 1
-        if self._crew and self.warned and is_early and self._ticket.policy.signal != "TERM":
-            self._crew.terminate()
-
-    def _standing(self) -> Optional[Standing]:
-        standing = self._host.standing()
-        self._announced_end = standing.end_time if standing else None
-        return standing
+        if self._crew and self.warned and self._ticket.policy.signal != "TERM":
+            standing = self._host.standing() or Standing()
+            # A person's requeue is itself the warning, and the program may be in the middle of saving.
+            if standing.requeue_was_asked and (standing.in_grace or self.warned is not Outcome.PREEMPTED):
+                self._crew.terminate()
 
     def _cause(self) -> Outcome:
-        standing = self._standing()
+        standing = self._host.standing()
         self._reread_order()
         if self._ticket.entry.stop:
             return Outcome.STOPPED
@@ -152,7 +148,7 @@ class Supervisor:
             self.warn(Outcome.STOPPED)
         elif now >= self._warn_at():
             self.warn(Outcome.TIME_LIMIT)
-        elif self.watchdog and self.watchdog.is_hung(now):
+        elif self._watchdog.is_hung(ticket.policy.liveness, now):
             self.warn(Outcome.HUNG)
         self._next_tick = min(self._next_tick, max(self._warn_at(), now + 0.05))
         self._chore()
@@ -167,7 +163,7 @@ class Supervisor:
 
     def _check_standing(self, now: float) -> None:
         deaf = self._listened and self._ticket.launch.launcher == "once" and self._listener is None
-        standing = self._standing()
+        standing = self._host.standing()
         self._next_check = now + (_DEAF_RECHECK if deaf or standing is None else _RECHECK)
         if standing and standing.interruption:
             self.warn(standing.interruption)

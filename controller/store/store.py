@@ -75,12 +75,12 @@ class Sweeps(Named[Sweep]):
 
 
 class Store:
-    def __init__(self, workspace: Workspace, *, create: bool = True) -> None:
+    def __init__(self, workspace: Workspace, *, create: bool = True, database: Database | None = None) -> None:
         """Without `create`, a workspace that has never been used reads as empty and stays untouched."""
         if create:
             workspace.create()
         self.workspace = workspace
-        self.db = Database(workspace.database if create or os.path.exists(workspace.database) else None)
+        self.db = database or Database(workspace.database if create or os.path.exists(workspace.database) else None)
         self.runs = Runs(self.db)
         self.sweeps = Sweeps(self.db, "sweeps", Sweep)
         self.profiles = Named(self.db, "profiles", Profile)

@@ -36,7 +36,9 @@ class Api:
             "jobs/{name}": self._job,
             "jobs/{name}/logs": self._logs,
             "sweeps": self._sweeps,
-            "sweeps/{name}": lambda request: views.document(self._store, sweep_named(self._store, request.path_params["name"])),
+            "sweeps/{name}": lambda request: views.document(
+                self._store, sweep_named(self._store, request.path_params["name"])
+            ),
             "sweeps/{name}/results": self._results,
             "sweeps/{name}/plot": self._plot,
             "events": self._events,
@@ -59,7 +61,9 @@ class Api:
         query, (offset, limit) = request.query_params, _page(request)
         if query.get("phase", "") not in ("", *Phase):
             raise CtlError(f"phase must be one of {', '.join(Phase)}")
-        runs, total = self._store.runs.page(query.get("sweep", ""), query.get("phase", ""), query.get("q", ""), offset, limit)
+        runs, total = self._store.runs.page(
+            query.get("sweep", ""), query.get("phase", ""), query.get("q", ""), offset, limit
+        )
         return {"items": [views.document(self._store, run) for run in runs], "total": total}
 
     def _job(self, request: Request) -> Doc:
@@ -85,7 +89,10 @@ class Api:
         attempt = _number(request, "attempt", max(numbers, default=0))
         if attempt not in numbers:
             raise NotFound(f"job/{run.job} has made {len(numbers)} attempts")
-        path, limit = logs.log_path(run, attempt, _number(request, "rank", 0)), min(_number(request, "limit", 1 << 16), _MOST_BYTES)
+        path, limit = (
+            logs.log_path(run, attempt, _number(request, "rank", 0)),
+            min(_number(request, "limit", 1 << 16), _MOST_BYTES),
+        )
         if not os.path.realpath(path).startswith(os.path.realpath(run.folder.path) + "/"):
             raise NotFound("that log is a link that leads out of the run's folder")
         size = os.path.getsize(path) if os.path.isfile(path) else 0
@@ -95,11 +102,18 @@ class Api:
 
     def _sweeps(self, request: Request) -> Doc:
         sweeps, (offset, limit) = list(self._store.sweeps.all().values()), _page(request)
-        return {"items": [views.document(self._store, each) for each in sweeps[offset : offset + limit]], "total": len(sweeps)}
+        return {
+            "items": [views.document(self._store, each) for each in sweeps[offset : offset + limit]],
+            "total": len(sweeps),
+        }
 
     def _results(self, request: Request) -> Doc:
         (offset, limit), phase = _page(request), request.query_params.get("phase")
-        rows = [row for row in self._board(request.path_params["name"], self._store.revision) if phase in (None, "", row.phase)]
+        rows = [
+            row
+            for row in self._board(request.path_params["name"], self._store.revision)
+            if phase in (None, "", row.phase)
+        ]
         return {"items": [row._asdict() for row in rows[offset : offset + limit]], "total": len(rows)}
 
     def _plot(self, request: Request) -> Doc:
@@ -110,7 +124,9 @@ class Api:
 
     def _events(self, request: Request) -> Doc:
         query, bounds = request.query_params, {name: _number(request, name, 0) for name in ("after", "before")}
-        found = self._store.events(name=query.get("job", ""), sweep=query.get("sweep", ""), limit=_page(request)[1], **bounds)
+        found = self._store.events(
+            name=query.get("job", ""), sweep=query.get("sweep", ""), limit=_page(request)[1], **bounds
+        )
         return {"items": [views.event_document(*each) for each in found.items()]}
 
     def _leaderboard(self, name: str, revision: int) -> list[results.Standing]:

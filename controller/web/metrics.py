@@ -35,7 +35,9 @@ class _FromStore(Collector):
             counts = store.runs.counts(sweep)
             for phase in Phase:
                 jobs.add_metric([sweep, phase], counts[phase])
-        attempts = GaugeMetricFamily("ctl_attempts", "Attempts of Jobs outside sweeps, by outcome.", labels=["name", "outcome"])
+        attempts = GaugeMetricFamily(
+            "ctl_attempts", "Attempts of Jobs outside sweeps, by outcome.", labels=["name", "outcome"]
+        )
         for run in store.runs.of_sweep(""):
             outcomes = [str(each.outcome or "Running") for each in run.attempts]
             for outcome in sorted(set(outcomes)):
@@ -44,5 +46,7 @@ class _FromStore(Collector):
         yield GaugeMetricFamily("ctl_service_up", "Whether ctl serve holds the lease.", bool(driving.service(store)))
         yield GaugeMetricFamily("ctl_scheduler_up", "Whether the last query was answered.", not last.get("failure"))
         yield GaugeMetricFamily("ctl_last_pass_timestamp_seconds", "When the last pass ended.", last.get("time", 0))
-        yield GaugeMetricFamily("ctl_last_answer_timestamp_seconds", "When a query was last answered.", last.get("answered") or 0)
+        yield GaugeMetricFamily(
+            "ctl_last_answer_timestamp_seconds", "When a query was last answered.", last.get("answered") or 0
+        )
         yield GaugeMetricFamily("ctl_notifications_waiting", "Notifications not yet delivered.", len(store.outbox()))

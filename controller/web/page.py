@@ -25,5 +25,9 @@ def _page() -> tuple[str, int, dict[str, str]]:
 
     style, script = read("style.css"), "\n".join(map(read, _SCRIPTS))
     policy = f"default-src 'none'; connect-src 'self'; img-src data:; frame-ancestors 'none'; style-src {source(style)}; script-src {source(script)}"
-    html = read("index.html").replace("<style></style>", f"<style>{style}</style>").replace("<script></script>", f"<script>{script}</script>")
+    html = (
+        read("index.html")
+        .replace("<style></style>", f"<style>{style}</style>")
+        .replace("<script></script>", f"<script>{script}</script>")
+    )
     return html, 200, {"Content-Security-Policy": policy, "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}

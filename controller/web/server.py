@@ -44,7 +44,9 @@ def start(workspace: Workspace, address: str) -> Listening:
     try:
         listener = socket.create_server((host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise CtlError(f"cannot listen on {host}:{port}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}; choose another, or port 0") from None
+        raise CtlError(
+            f"cannot listen on {host}:{port}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}; choose another, or port 0"
+        ) from None
     token = _token(workspace)
     # No access log, since the dashboard's link holds the token.
     config = uvicorn.Config(application(Store(workspace), token), log_level="error", access_log=False, lifespan="off")
@@ -63,7 +65,12 @@ def application(store: Store, token: str) -> ASGIApp:
     async def refusal(_: Request, error: Exception) -> Response:
         return JSONResponse({"error": str(error)}, {NotFound: 404, StoreError: 503}.get(type(error), 400))
 
-    routes = [Route("/", page.dashboard), Route("/healthz", health), Route("/metrics", metrics.endpoint(store)), *Api(store).routes()]
+    routes = [
+        Route("/", page.dashboard),
+        Route("/healthz", health),
+        Route("/metrics", metrics.endpoint(store)),
+        *Api(store).routes(),
+    ]
     return _Guard(Starlette(routes=routes, exception_handlers={CtlError: refusal}), token)
 
 
@@ -77,9 +84,13 @@ class _Guard:
         if scope["type"] != "http":
             return
         request = Request(scope)
-        given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get("token", "")
+        given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
+            "token", ""
+        )
         allowed = scope["path"] == "/healthz" or hmac.compare_digest(given.encode(), self._token)
-        refusal = JSONResponse({"error": "this needs the token; use the link that ctl printed"}, 401, {"WWW-Authenticate": "Bearer"})
+        refusal = JSONResponse(
+            {"error": "this needs the token; use the link that ctl printed"}, 401, {"WWW-Authenticate": "Bearer"}
+        )
         await (self._app if allowed else refusal)(scope, receive, send)
 
 

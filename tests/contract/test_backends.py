@@ -38,9 +38,13 @@ class Bench:
     def submit(self, command, size=1, throttle=0, **resources):
         spec, token = {"command": command, "resources": resources}, "abcdef" + os.urandom(4).hex()
         definition = define(spec, spec, self.target, ())
-        runs = tuple(Run(f"{token}-{n}", "job", definition, self.context, 0, sweep="sweep", role=Role.TRIAL) for n in range(size))
+        runs = tuple(
+            Run(f"{token}-{n}", "job", definition, self.context, 0, sweep="sweep", role=Role.TRIAL) for n in range(size)
+        )
         runner = install_runner(self.context.depot.path)
-        order, batch = orders.compose(Group(runs, throttle), Submission(token, self.target, 0, "", "", ""), runner, {}, ())
+        order, batch = orders.compose(
+            Group(runs, throttle), Submission(token, self.target, 0, "", "", ""), runner, {}, ()
+        )
         orders.publish(order, batch)
         return token, self.call(self.backend.submit(batch._replace(environment=job_environment(os.environ))))
 
@@ -65,7 +69,9 @@ def bench(request, tmp_path, monkeypatch):
         cluster = request.getfixturevalue("cluster")
         monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
     if request.param.startswith("rest"):
-        target = Target("rest", cluster.url if request.param == "rest" else f"unix:{cluster.dir}/run/rest.sock", "scontrol token")
+        target = Target(
+            "rest", cluster.url if request.param == "rest" else f"unix:{cluster.dir}/run/rest.sock", "scontrol token"
+        )
     bench = Bench(target, tmp_path)
     yield bench
     bench.loop.close()
@@ -101,7 +107,7 @@ def test_an_array_is_throttled_and_its_tasks_are_cancelled_alone_or_together(ben
 
 
 def test_values_arrive_as_typed(project):
-    nasty = "it's \"$(touch pwned)\" `touch pwned` {a,b} | é\nnext $HOME * \\ %j"
+    nasty = 'it\'s "$(touch pwned)" `touch pwned` {a,b} | é\nnext $HOME * \\ %j'
     dump = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['V'], os.environ.get('GONE'), os.environ['KEPT']]))"
     spec = f"""
 kind: Job

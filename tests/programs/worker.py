@@ -53,7 +53,12 @@ try:
 except BlockingIOError:
     note("overlap")
 Path(os.environ["CTL_INIT_FILE"]).touch()
-note("start", gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), init=os.environ["CTL_INIT_FILE"], parent=os.getppid())
+note(
+    "start",
+    gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+    init=os.environ["CTL_INIT_FILE"],
+    runner=os.environ.get("SLURM_TASK_PID"),
+)
 print(f"attempt {attempt} starts at step {step}", flush=True)
 if attempt in args.crash_on:
     sys.exit("a crash, as asked")

@@ -16,7 +16,9 @@ class Pushing:
         """What the user is told. The hook is left with almost no environment, as over ssh."""
         self.project.commit()
         receive = "env -i PATH=/usr/bin:/bin git-receive-pack"
-        return self.project.git("push", "--force", f"--receive-pack={receive}", *options, self.remote, "main", code=0 if good else 1).stderr
+        return self.project.git(
+            "push", "--force", f"--receive-pack={receive}", *options, self.remote, "main", code=0 if good else 1
+        ).stderr
 
 
 class Pulling:
@@ -98,7 +100,9 @@ def test_a_push_an_apply_and_the_service_at_once_make_no_twin(on_slurm, cluster,
         on_slurm.job(f"pushed-{number}", **spec)
         on_slurm.write(f"mine/{number}.yaml", {"kind": "Job", "metadata": {"name": f"mine-{number}"}, "spec": spec})
     before = cluster.calls("REQUEST_SUBMIT_BATCH_JOB")
-    others = [on_slurm.start("apply", "mine", log="other.log") for _ in range(2)] + [on_slurm.start("reconcile", log="other.log")]
+    others = [on_slurm.start("apply", "mine", log="other.log") for _ in range(2)] + [
+        on_slurm.start("reconcile", log="other.log")
+    ]
     git.publish()
     assert [each.wait() for each in others] == [0, 0, 0]
     on_slurm.finish()
@@ -111,5 +115,7 @@ def test_periodic_passes_alone_take_a_chain_to_its_end(on_slurm):
     on_slurm.job("c", command=["cat", "${{ after.b.dir }}/out"], after=["b"])
     assert "job/b needs a controller" in on_slurm.apply().stderr
     line = on_slurm.ctl("service", "install", "--cron", "--print").stdout.splitlines()[1].split(maxsplit=5)[5]
-    on_slurm.until(lambda: on_slurm.run("env", "-i", "/bin/sh", "-c", line, cwd="/") and on_slurm.stored("c").phase == "Succeeded")
+    on_slurm.until(
+        lambda: on_slurm.run("env", "-i", "/bin/sh", "-c", line, cwd="/") and on_slurm.stored("c").phase == "Succeeded"
+    )
     assert on_slurm.ctl("logs", "c").stdout == "a\nb\n"

@@ -107,7 +107,9 @@ def test_scancel_while_queued_stays_cancelled(on_slurm, cluster):
 
 
 def test_exit_1_after_the_warning_is_still_a_preemption(on_slurm, cluster):
-    on_slurm.resumable("train", "--when-warned", 1, "--finish-on", 2, slurm={"partition": "cancel"}, restart={"via": "resubmit"})
+    on_slurm.resumable(
+        "train", "--when-warned", 1, "--finish-on", 2, slurm={"partition": "cancel"}, restart={"via": "resubmit"}
+    )
     on_slurm.apply()
     on_slurm.started("train")
     cluster.preempt()
@@ -133,7 +135,12 @@ def test_the_chosen_signal_reaches_a_program_behind_a_script(on_slurm, cluster):
 @both_trackings
 def test_a_script_that_calls_srun_itself_is_warned_too(on_slurm):
     script = "srun " + " ".join(worker("--finish-on", 2)) + ' "$@"'
-    on_slurm.job("train", command=script, checkpoint={**CHECKPOINT, "lead": "46s"}, resources={"time": "1m", "gpusPerNode": 4, "cpusPerTask": 8})
+    on_slurm.job(
+        "train",
+        command=script,
+        checkpoint={**CHECKPOINT, "lead": "46s"},
+        resources={"time": "1m", "gpusPerNode": 4, "cpusPerTask": 8},
+    )
     on_slurm.apply("--wait")
     assert on_slurm.outcomes("train") == ["TimeLimit", "Succeeded"]
     assert on_slurm.journal("train", "start")[0]["gpus"] == "0,1,2,3"
@@ -157,10 +164,7 @@ def test_the_limit_with_no_checkpoint_block_or_with_a_deaf_program(on_slurm):
 def test_a_runner_that_is_killed_takes_its_program_along(on_slurm, cluster):
     on_slurm.resumable("train", "--finish-on", 2, restart={"backoff": "1s"})
     on_slurm.apply()
-    program = on_slurm.started("train")["pid"]
-    with open(f"/proc/{program}/environ", "rb") as file:
-        runner = int(dict(each.split(b"=", 1) for each in file.read().split(b"\0") if each)[b"SLURM_TASK_PID"])
-    os.kill(runner, signal.SIGKILL)
+    os.kill(int(on_slurm.started("train")["runner"]), signal.SIGKILL)
     on_slurm.ctl("wait")
     assert on_slurm.outcomes("train") == ["Lost", "Succeeded"]
     on_slurm.assert_ran_cleanly("train")
@@ -189,6 +193,11 @@ def test_time_suspended_by_slurm_is_no_hang(on_slurm, cluster):
     assert on_slurm.until(lambda: on_slurm.status("train")["reason"] == "SuspendedBySlurm")
     cluster.run("scontrol", "resume", job)
     beats = on_slurm.folder("train") / "beats"
-    on_slurm.until(lambda: (times := list(map(int, beats.read_text().split()))) and any(b - a > 8 for a, b in zip(times, times[1:], strict=False)))
+    on_slurm.until(
+        lambda: (
+            (times := list(map(int, beats.read_text().split())))
+            and any(b - a > 8 for a, b in zip(times, times[1:], strict=False))
+        )
+    )
     on_slurm.finish()
     assert on_slurm.outcomes("train") == ["Succeeded"]

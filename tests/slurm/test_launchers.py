@@ -15,7 +15,9 @@ def test_pmix_numactl_and_the_default_route(on_slurm):
     script = 'echo "$PMIX_RANK $GLOO_SOCKET_IFNAME"; numactl --show'
     spec = {"launcher": "srun", "resources": {"nodes": 2, "tasksPerNode": 2}, "slurm": {"mpi": "pmix"}}
     routed = re.search(r"^(\S+)\t00000000", Path("/proc/net/route").read_text(), re.M)
-    on_slurm.job("mpi", command=script, numa={"tasksPerDomain": 2}, interface="default-route" if routed else "lo", **spec)
+    on_slurm.job(
+        "mpi", command=script, numa={"tasksPerDomain": 2}, interface="default-route" if routed else "lo", **spec
+    )
     on_slurm.apply("--wait")
     log = on_slurm.ctl("logs", "mpi", "--rank", 3).stdout
     assert log.startswith(f"3 {routed[1] if routed else 'lo'}\n") and "policy: bind" in log
@@ -29,7 +31,7 @@ def test_apptainer_mounts_the_run_and_passes_on_the_warning(on_slurm, cluster, t
         for source, target in ((program, f"/bin/{Path(program).name}"), *zip(libraries, libraries, strict=True)):
             (image / target[1:]).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, image / target[1:])
-    need(not subprocess.run(["apptainer", "exec", image, "/bin/sleep", "0"], capture_output=True).returncode, "a kernel that lets Apptainer run")
+    on_slurm.env["APPTAINER_NO_PRIVS"] = "1"  # for root, it would ask for capabilities that a test machine may lack
     script = """
 [ ! -e /usr/bin/env ] && [ -d specs ] && [ "$INSIDE $WORD" = "yes a b" ]
 [ "$CTL_ATTEMPT" = 1 ] || exit 0
@@ -37,7 +39,15 @@ trap 'echo saved >"$CTL_RUN_DIR/saved"; exit 0' TERM
 echo >"$CTL_RUN_DIR/up"
 while :; do sleep 1; done"""
     container = {"image": str(image), "runtime": "apptainer"}
-    on_slurm.job("boxed", command=script, container=container, taskSetup="export INSIDE=yes", env={"WORD": "a b"}, checkpoint={}, slurm={"partition": "cancel"})
+    on_slurm.job(
+        "boxed",
+        command=script,
+        container=container,
+        taskSetup="export INSIDE=yes",
+        env={"WORD": "a b"},
+        checkpoint={},
+        slurm={"partition": "cancel"},
+    )
     on_slurm.apply()
     on_slurm.until((on_slurm.folder("boxed") / "up").exists)
     cluster.preempt()
@@ -60,7 +70,9 @@ def test_source_edited_while_queued_does_not_change_what_runs(on_slurm, cluster)
     assert on_slurm.ctl("logs", "pinned").stdout == "at apply\n"
 
 
-@pytest.mark.parametrize(("script", "expected"), [("torchrun.sbatch", "sum of ranks: 1"), ("tasks.sbatch", "4 tasks on 2 nodes")])
+@pytest.mark.parametrize(
+    ("script", "expected"), [("torchrun.sbatch", "sum of ranks: 1"), ("tasks.sbatch", "4 tasks on 2 nodes")]
+)
 def test_imported_scripts_run(on_slurm, script, expected):
     if "torchrun" in script:
         need(shutil.which("torchrun", path=on_slurm.env["PATH"]), "PyTorch")

@@ -111,7 +111,11 @@ def test_the_database_is_lost(on_slurm, cluster):
     on_slurm.resumable("live")
     on_slurm.job("queued", command=["true"], slurm={"sbatchArgs": ["--hold"]})
     on_slurm.job("done", command=worker("--steps", 1))
-    on_slurm.sweep("held", template={"command": ["echo", "${{ params.x }}"], "slurm": {"sbatchArgs": ["--hold"]}}, grid={"x": [1, 2, 3]})
+    on_slurm.sweep(
+        "held",
+        template={"command": ["echo", "${{ params.x }}"], "slurm": {"sbatchArgs": ["--hold"]}},
+        grid={"x": [1, 2, 3]},
+    )
     on_slurm.apply()
     on_slurm.ctl("wait", "done")
     on_slurm.started("live")
@@ -144,13 +148,17 @@ def test_a_submit_limit_of_five(on_slurm, cluster):
     command = worker("--steps", 1, "--journal", journal)
     cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=5")
     try:
-        on_slurm.until(lambda: on_slurm.run("sbatch", "--test-only", "--array=0-5", "--wrap", "true", code=None).returncode)
+        on_slurm.until(
+            lambda: on_slurm.run("sbatch", "--test-only", "--array=0-5", "--wrap", "true", code=None).returncode
+        )
         for number in range(20):
             on_slurm.write(f"specs/jobs/{number}.yaml", manifest("Job", f"j{number}", {"command": command}))
         before = cluster.calls(SUBMIT)
         on_slurm.apply("--wait")
         assert cluster.calls(SUBMIT) - before <= 20 + 12
-        on_slurm.sweep("grid", template={"command": [*command, "--tag", "${{ params.x }}"]}, grid={"x": list(range(30))})
+        on_slurm.sweep(
+            "grid", template={"command": [*command, "--tag", "${{ params.x }}"]}, grid={"x": list(range(30))}
+        )
         on_slurm.apply("--wait")
     finally:
         cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=-1")
@@ -169,7 +177,9 @@ def test_an_idle_service_asks_nothing_and_term_leaves_jobs_alone(on_slurm, clust
     for _ in range(3):
         last = on_slurm.store().get("pass")["time"]
         on_slurm.ctl("get")
-        on_slurm.until(lambda last=last: on_slurm.store().workspace.wake() or on_slurm.store().get("pass")["time"] > last)
+        on_slurm.until(
+            lambda last=last: on_slurm.store().workspace.wake() or on_slurm.store().get("pass")["time"] > last
+        )
     assert on_slurm.store().get("pass")["asked"] == asked
 
     on_slurm.resumable("train")

@@ -30,7 +30,10 @@ def test_1500_points_take_two_calls_no_folders_and_one_cancel_each(on_slurm, clu
 
     on_slurm.ctl("delete", "big")
     assert cluster.queue() == []
-    assert (cluster.calls("REQUEST_SUBMIT_BATCH_JOB") - before[0], cluster.calls("REQUEST_KILL_JOB") - before[1]) == (2, 2)
+    assert (cluster.calls("REQUEST_SUBMIT_BATCH_JOB") - before[0], cluster.calls("REQUEST_KILL_JOB") - before[1]) == (
+        2,
+        2,
+    )
 
 
 def test_an_array_preempted_in_mid_flight(on_slurm, cluster):
@@ -54,7 +57,11 @@ def test_one_tasks_restart_or_cancel_leaves_its_siblings_alone(on_slurm, cluster
     cluster.run("scancel", on_slurm.status(first)["slurmJobId"])
     on_slurm.started(last, attempt=2)
     on_slurm.finish(second, last)
-    assert [on_slurm.outcomes(each) for each in (first, second, last)] == [["Cancelled"], ["Succeeded"], ["Preempted", "Succeeded"]]
+    assert [on_slurm.outcomes(each) for each in (first, second, last)] == [
+        ["Cancelled"],
+        ["Succeeded"],
+        ["Preempted", "Succeeded"],
+    ]
 
 
 def test_a_waiting_task_cancelled_alone_stays_cancelled(on_slurm, cluster):
@@ -87,7 +94,9 @@ def test_a_pool_that_times_out_hands_its_trials_to_the_next(anywhere):
     lead = "1s" if "CTL_BACKEND" in anywhere.env else "44s"
     template = resumable_template(anywhere, checkpoint={**CHECKPOINT, "lead": lead})
     template["command"] += ["--finish-on", "2"]
-    anywhere.sweep("s", template=template, grid={"x": [1, 2]}, pool={"cpusPerNode": 2, "time": "12s"  if lead == "1s" else "1m"})
+    anywhere.sweep(
+        "s", template=template, grid={"x": [1, 2]}, pool={"cpusPerNode": 2, "time": "12s" if lead == "1s" else "1m"}
+    )
     anywhere.apply("--wait")
     for run in anywhere.trials("s"):
         assert anywhere.outcomes(run.job) == ["TimeLimit", "Succeeded"]
@@ -97,10 +106,20 @@ def test_a_pool_that_times_out_hands_its_trials_to_the_next(anywhere):
 def test_no_two_trials_in_a_pool_ever_hold_one_slot(anywhere):
     journal, litter = anywhere.path / "journal", anywhere.path / "litter"
     tag = '"${SLURMD_NODENAME:-}:$MASTER_PORT"'
-    script = f"sleep 600 & echo $! >>{litter}\n" + " ".join(worker("--steps", 4, "--journal", journal, "--tag", tag)) + " # ${{ params.x }}"
-    template = {"command": script, "launcher": "srun", "resources": {"nodes": "${{ params.nodes }}", "gpusPerNode": "${{ params.gpus }}"}}
+    script = (
+        f"sleep 600 & echo $! >>{litter}\n"
+        + " ".join(worker("--steps", 4, "--journal", journal, "--tag", tag))
+        + " # ${{ params.x }}"
+    )
+    template = {
+        "command": script,
+        "launcher": "srun",
+        "resources": {"nodes": "${{ params.nodes }}", "gpusPerNode": "${{ params.gpus }}"},
+    }
     points = [{"nodes": 1, "gpus": 1}, {"nodes": 2, "gpus": 2}]
-    anywhere.sweep("s", template=template, points=points, grid={"x": list(range(6))}, pool={"nodes": 2, "gpusPerNode": 3})
+    anywhere.sweep(
+        "s", template=template, points=points, grid={"x": list(range(6))}, pool={"nodes": 2, "gpusPerNode": 3}
+    )
     anywhere.apply("--wait")
 
     nodes = {run.id: run.attempts[0].nodes for run in anywhere.trials("s")}
@@ -126,7 +145,10 @@ def test_the_autotuning_example(anywhere):
     assert status["reason"] == "OutOfPatience" and 6 <= sum(status["trials"].values()) < 50
     assert {run.point["nodes"] for run in anywhere.trials("autotune")} == {1, 2}
     winner = anywhere.get("autotune-best")
-    assert winner["status"]["phase"] == "Succeeded" and winner["spec"]["params"] == {**status["best"]["params"], "steps": 100}
+    assert winner["status"]["phase"] == "Succeeded" and winner["spec"]["params"] == {
+        **status["best"]["params"],
+        "steps": 100,
+    }
     kept = [run for run in anywhere.trials("autotune") if run.phase == "Succeeded" and not run.collected]
     assert len(kept) == 3 and status["best"]["name"] in [run.job for run in kept]
 
@@ -135,7 +157,13 @@ def test_tpe_carries_on_after_its_controller_is_killed(anywhere):
     journal = anywhere.path / "journal"
     program = f"x = ${{{{ params.x }}}}; print(x, file=open('{journal}', 'a')); print('loss:', (x - 1) ** 2 - 3)"
     search = {"method": "tpe", "maxTrials": 12, "space": {"x": {"min": -4.0, "max": 4.0}}}
-    anywhere.sweep("s", template={"command": [sys.executable, "-Sc", program]}, search=search, objective={"logMatches": r"loss: (\S+)"}, maxParallel=3)
+    anywhere.sweep(
+        "s",
+        template={"command": [sys.executable, "-Sc", program]},
+        search=search,
+        objective={"logMatches": r"loss: (\S+)"},
+        maxParallel=3,
+    )
     service = anywhere.serve()
     anywhere.apply()
     anywhere.until(lambda: len(anywhere.trials("s")) > 3)

@@ -19,7 +19,12 @@ class Cluster:
         self.port, self._reservation = _reserve_ports()
         # Clusters on one machine share the cgroup tree, in which a job's folder is named for its id.
         conf = f"FirstJobId={(self.port - 9000) * 5000}\n{conf}"
-        settings = {"ACCOUNTING": int(accounting), "PROCTRACK": proctrack, "EXTRA_CONF": conf, "REQUEUE_DELAY": requeue_delay}
+        settings = {
+            "ACCOUNTING": int(accounting),
+            "PROCTRACK": proctrack,
+            "EXTRA_CONF": conf,
+            "REQUEUE_DELAY": requeue_delay,
+        }
         self._sandbox("up", self.dir, self.port, **{name: str(value) for name, value in settings.items()})
         self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
         self.url = f"http://127.0.0.1:{self.port + 3}"

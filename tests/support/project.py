@@ -33,8 +33,14 @@ class Project:
         (self.path / "specs").mkdir(parents=True)
         self.state.mkdir()
         (self.state / "config.yaml").write_text("localCpus: 8\n")
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CTL_", "SLURM_", "GIT_", "PYTEST_"))}
-        identity = {f"GIT_{who}_{what}": "test@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("CTL_", "SLURM_", "GIT_", "PYTEST_"))
+        }
+        identity = {
+            f"GIT_{who}_{what}": "test@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+        }
         self.env = {**inherited, **identity, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **env}
         self._children = []
 
@@ -58,9 +64,19 @@ class Project:
         return self.job(name, **{"command": worker("--until", self.gate, *arguments), "checkpoint": CHECKPOINT, **spec})
 
     def run(self, *argv, code=0, stdin=None, cwd=None, **env):
-        done = subprocess.run(list(map(str, argv)), cwd=cwd or self.path, env=self.env | env, input=stdin, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            list(map(str, argv)),
+            cwd=cwd or self.path,
+            env=self.env | env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
         if code not in (None, done.returncode):
-            raise AssertionError(f"{argv[3:]} exited {done.returncode}\n{done.stdout[-1500:]}{done.stderr}\n{self.report()}")
+            raise AssertionError(
+                f"{argv[3:]} exited {done.returncode}\n{done.stdout[-1500:]}{done.stderr}\n{self.report()}"
+            )
         assert "Traceback" not in done.stderr
         return done
 
@@ -68,7 +84,9 @@ class Project:
         return self.run(sys.executable, "-m", "controller", *arguments, **options)
 
     def git(self, *arguments, **options):
-        return self.run("git", "-c", "protocol.file.allow=always", "-c", "init.defaultBranch=main", *arguments, **options)
+        return self.run(
+            "git", "-c", "protocol.file.allow=always", "-c", "init.defaultBranch=main", *arguments, **options
+        )
 
     def commit(self, cwd=None):
         if not (Path(cwd or self.path) / ".git").exists():
@@ -87,7 +105,13 @@ class Project:
 
     def start(self, *arguments, log="ctl.log"):
         with open(self.path / log, "ab") as output:
-            child = subprocess.Popen([sys.executable, "-m", "controller", *map(str, arguments)], cwd=self.path, env=self.env, stdout=output, stderr=output)
+            child = subprocess.Popen(
+                [sys.executable, "-m", "controller", *map(str, arguments)],
+                cwd=self.path,
+                env=self.env,
+                stdout=output,
+                stderr=output,
+            )
         self._children.append(child)
         return child
 
@@ -113,7 +137,9 @@ class Project:
         return self.store().runs.current([name]).get(name)
 
     def trials(self, sweep):
-        return sorted((run for run in self.store().runs.of_sweep(sweep) if run.role == "trial"), key=lambda run: run.position)
+        return sorted(
+            (run for run in self.store().runs.of_sweep(sweep) if run.role == "trial"), key=lambda run: run.position
+        )
 
     def folder(self, name):
         return Path(self.stored(name).folder.path)
@@ -152,10 +178,22 @@ class Project:
         assert not list(self.folder(name).glob(".ctl/init/*"))
 
     def report(self):
-        logs = [*self.path.glob("*.log"), *self.state.glob("local/*.log"), *self.state.glob("runs/.ctl/*/output/*"), *self.state.glob("runs/*/logs/*")]
-        tails = [f"--- {log.relative_to(self.path)}\n{log.read_text(errors='replace')[-400:]}" for log in logs[:8] if log.stat().st_size]
+        logs = [
+            *self.path.glob("*.log"),
+            *self.state.glob("local/*.log"),
+            *self.state.glob("runs/.ctl/*/output/*"),
+            *self.state.glob("runs/*/logs/*"),
+        ]
+        tails = [
+            f"--- {log.relative_to(self.path)}\n{log.read_text(errors='replace')[-400:]}"
+            for log in logs[:8]
+            if log.stat().st_size
+        ]
         with contextlib.suppress(Exception):
-            tails += [f"{run.id} {run.phase} {run.reason} {run.message} {run.submission and run.submission[9:]}" for run in self.store().runs.unfinished()[:10]]
+            tails += [
+                f"{run.id} {run.phase} {run.reason} {run.message} {run.submission and run.submission[9:]}"
+                for run in self.store().runs.unfinished()[:10]
+            ]
         return "\n".join(tails)
 
     def close(self):
@@ -172,4 +210,6 @@ class Project:
 
 def read_journal(path, event=None):
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    return [each for each in (json.loads(line) for line in lines if line.endswith("\n")) if event in (None, each["event"])]
+    return [
+        each for each in (json.loads(line) for line in lines if line.endswith("\n")) if event in (None, each["event"])
+    ]

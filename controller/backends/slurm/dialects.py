@@ -29,8 +29,6 @@ def uncarried(request: Request, version: int = VERSIONS[0]) -> Iterator[str]:
         yield "slurm.network"
     if request.segment and version < 41:
         yield "slurm.segment"
-    if not request.requeue and version == OLD:  # where `requeue: false` turns requeue on
-        yield "restart.via: resubmit"
 
 
 def submission(batch: Batch, version: int) -> Doc:
@@ -55,7 +53,8 @@ def submission(batch: Batch, version: int) -> Doc:
     job = {name: value for name, value in (job | (_old(batch) if version == OLD else _new(batch))).items() if value}
     if request.memory is not None:
         job["memory_per_node"] = request.memory if version == OLD else _set(request.memory)
-    job["requeue"] = request.requeue
+    # In v0.0.38, `requeue: false` turns requeue on.
+    job |= {"no_requeue": True} if version == OLD and not request.requeue else {"requeue": request.requeue}
     # srun takes these from the environment, where sbatch would have put them.
     shape = {"SLURM_NTASKS_PER_NODE": request.tasks_per_node, "SLURM_GPUS_PER_NODE": flags.gpus(request)}
     env = batch.environment | {name: str(value) for name, value in shape.items() if value}
@@ -105,7 +104,7 @@ def _old(batch: Batch) -> Doc:
         "memory_per_cpu": request.memory_per_cpu,
         "time_limit": flags.minutes(request),
         "exclude_nodes": request.exclude,
-        "exclusive": request.exclusive and "true",
+        "exclusive": request.exclusive and "exclusive",
         "mail_type": ",".join(request.mail_on),
     }
 

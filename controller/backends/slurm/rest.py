@@ -56,7 +56,8 @@ class SlurmRest:
         # Over REST a submit limit has only the general words, and an expired token has none of its own.
         if "violates accounting" in refusal.message:
             return refusal._replace(answer=Answer.TOO_MANY)
-        return refusal._replace(answer=Answer.UNKNOWN) if "Unspecified error" in refusal.message else refusal
+        is_vague = "Unspecified error" in refusal.message and "parsing" not in refusal.message
+        return refusal._replace(answer=Answer.UNKNOWN) if is_vague else refusal
 
     async def query(self) -> list[Sighting]:
         reply = await self._call("GET", "jobs")

@@ -38,7 +38,9 @@ model = torch.nn.parallel.DistributedDataParallel(net)
 def save(name):
     if rank == 0:
         time.sleep(args.save_seconds if name != "final.pt" else 0)
-        torch.save({"net": net.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, f"{args.out}/partial.tmp")
+        torch.save(
+            {"net": net.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, f"{args.out}/partial.tmp"
+        )
         os.replace(f"{args.out}/partial.tmp", f"{args.out}/{name}")
 
 

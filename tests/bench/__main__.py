@@ -1,0 +1,29 @@
+"""`make bench`: ctl beside submitit and bare Slurm commands, on one sandbox cluster. See docs/performance.md."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.bench.rows import ROWS, Bench
+from tests.support.cluster import Cluster
+
+parser = argparse.ArgumentParser()
+parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(ROWS)}")
+parser.add_argument("--repeats", type=int, default=5)
+args = parser.parse_args()
+
+folder = Path(tempfile.mkdtemp(prefix="ctl-bench-"))
+cluster = Cluster(conf="MaxJobCount=400000\nMinJobAge=5", requeue_delay=120)
+try:
+    print("| Work | ctl | Beside | Ratio | Target | Also |\n|---|---|---|---|---|---|")
+    for name in args.rows or ROWS:
+        bench = Bench(cluster, folder / name, args.repeats)
+        try:
+            for row in ROWS[name](bench):
+                print(row, flush=True)
+        finally:
+            bench.close()
+finally:
+    cluster.close()
+    shutil.rmtree(folder, ignore_errors=True)

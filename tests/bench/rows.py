@@ -1,0 +1,310 @@
+"""The measurements. Each yields rows of a Markdown table."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from controller.model.run import Phase
+from controller.runner.budget import Verdict
+from controller.runner.records import Attempt, Outcome
+from tests.support import until
+from tests.support.project import Project
+
+HELD = {"sbatchArgs": ["--hold"]}
+SUBMIT = "REQUEST_SUBMIT_BATCH_JOB"
+CTL = str(Path(sys.executable).with_name("ctl"))
+
+
+class Bench:
+    def __init__(self, cluster, folder, repeats):
+        self.cluster, self.repeats = cluster, repeats
+        self._folder, self._projects = folder, []
+
+    def project(self):
+        """A workspace that has been used before, on an empty cluster."""
+        self.close()
+        project = Project(self._folder / str(len(self._projects)), self.cluster.env)
+        project.ctl("reconcile")
+        self._projects.append(project)
+        return project
+
+    def close(self):
+        for project in self._projects:
+            project.close()
+        # scancel would take an array's tasks one at a time.
+        if arrays := set(self.cluster.run("squeue", "-ho", "%F").split()):
+            self.cluster.run("scancel", *arrays, check=False)
+        until(lambda: not self.cluster.run("squeue", "-ht", "all"), 300)
+
+    def compare(self, *measures):
+        """Medians, from turns taken alternately."""
+        turns = [[measure() for measure in measures] for _ in range(self.repeats)]
+        return [statistics.median(column) for column in zip(*turns, strict=True)]
+
+    def rpcs(self, kind=r"REQUEST_\w+"):
+        before = self.cluster.calls(kind)
+        return lambda: self.cluster.calls(kind) - before
+
+
+def timed(project, *argv):
+    return whole_process(project, *argv)[0]
+
+
+def whole_process(project, *argv):
+    """Seconds, and peak megabytes."""
+    start = time.perf_counter()
+    child = subprocess.Popen(
+        list(map(str, argv)), cwd=project.path, env=project.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, f"{argv} failed"
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def row(work, ours, beside, theirs, target, also=""):
+    verdict = f"{target}x, {'met' if ours / theirs <= target else 'MISSED'}" if target else ""
+    return f"| {work} | {ours:.3g} s | {beside}: {theirs:.3g} s | {ours / theirs:.2g}x | {verdict} | {also} |"
+
+
+def held_sweep(bench, size):
+    project = bench.project()
+    template = {"command": ["echo", "${{ params.a }}", "${{ params.b }}"], "slurm": HELD}
+    project.sweep("s", template=template, grid={"a": list(range(size // 100)), "b": list(range(100))})
+    return project
+
+
+def held_jobs(bench, count, slurm=HELD):
+    project = bench.project()
+    for number in range(count):
+        project.job(f"j{number}", command=["echo", str(number)], slurm=slurm)
+    return project
+
+
+def submitit(project, body, **parameters):
+    head = f"import submitit, time\nex = submitit.SlurmExecutor('logs')\nex.update_parameters(**{parameters!r})\n"
+    return timed(project, sys.executable, "-c", head + body)
+
+
+def sweep(bench):
+    calls = []
+
+    def ours():
+        project = held_sweep(bench, 10_000)
+        submits, everything = bench.rpcs(SUBMIT), bench.rpcs()
+        seconds = timed(project, CTL, "apply", "specs")
+        calls[:] = submits(), everything()
+        return seconds
+
+    def theirs():
+        body = "for _ in range(10): ex.map_array(abs, range(1000))"
+        return submitit(bench.project(), body, additional_parameters={"hold": True})
+
+    a, b = bench.compare(ours, theirs)
+    yield row(
+        "A 10,000-trial sweep, from YAML to queued",
+        a,
+        "ten `map_array` calls",
+        b,
+        1,
+        "{} sbatch calls, {} RPCs".format(*calls),
+    )
+
+
+def jobs(bench):
+    loop = 'for n in $(seq 500); do sbatch --hold -J j$n --wrap "echo $n"; done'
+    a, b = bench.compare(
+        lambda: timed(held_jobs(bench, 500), CTL, "apply", "specs"), lambda: timed(bench.project(), "bash", "-c", loop)
+    )
+    yield row("500 Jobs, from YAML to queued", a, "a serial sbatch loop", b, 1)
+
+
+def quiet_pass(bench):
+    def passes(project, count):
+        return json.loads(project.run(sys.executable, Path(__file__).with_name("passes.py"), count).stdout)
+
+    project = held_sweep(bench, 10_000)
+    project.apply()
+    squeue = (
+        "squeue",
+        "--me",
+        "--all",
+        "--states=all",
+        "--array",
+        "--noheader",
+        "-O",
+        "JobID:|,State:|,Reason:|,Name:|",
+    )
+    bare, process = bench.compare(lambda: timed(project, *squeue), lambda: timed(project, CTL, "reconcile"))
+    rpcs = bench.rpcs("REQUEST_JOB_\\w*INFO\\w*")
+    cost = passes(project, 1000)
+    also = f"{rpcs() / 1003:g} squeue, {cost['files']} file operations, {cost['writes']} Jobs rewritten"
+    yield row(
+        "A service's pass, 10,000 queued, nothing changed", cost["seconds"], "one `squeue --array`", bare, 2, also
+    )
+    yield row("The same as a whole process, `ctl reconcile`", process, "the same", bare, None)
+
+    crowded = Project(project.path.with_name("crowded"), project.env)
+    crowded.run("cp", "-a", project.state / "ctl.db", project.state / "site.json", crowded.state)
+    done = {"phase": Phase.SUCCEEDED, "verdict": Verdict("Succeeded", "Succeeded"), "finished": 1.0, "submission": None}
+    old = project.trials("s")[0]._replace(sweep="", attempts=(Attempt(1, outcome=Outcome.SUCCEEDED),), **done)
+    crowded.store().save([old._replace(id=f"old-{n}", job=f"old-{n}") for n in range(100_000)])
+    a, b = bench.compare(lambda: passes(crowded, 30)["seconds"], lambda: passes(project, 30)["seconds"])
+    yield row("That pass with 100,000 finished runs in the store", a, "without them", b, 1.2)
+    first, last = cost["memory"]
+    yield f"| Memory, 10,000 queued | {first:.0f} MB | after 1,000 passes: {last:.0f} MB | | 150 MB, {'met' if last < 150 else 'MISSED'} | |"
+
+
+def pool(bench):
+    counts = {}
+
+    def last_end(project, start, name, rpcs):
+        ends = project.path / "ends"
+        until(lambda: ends.exists() and len(ends.read_text().split()) == 200)
+        counts[name] = rpcs()
+        return max(map(float, ends.read_text().split())) - start
+
+    trial = "sleep 0.2; echo $EPOCHREALTIME >>ends"
+
+    def ours():
+        project = bench.project()
+        project.sweep(
+            "s",
+            template={"command": trial + " # ${{ params.x }}"},
+            grid={"x": list(range(200))},
+            pool={"nodes": 4, "cpusPerNode": 8},
+        )
+        rpcs, start = bench.rpcs(), time.time()
+        timed(project, CTL, "apply", "specs")
+        return last_end(project, start, "ctl", rpcs)
+
+    def theirs():
+        project = bench.project()
+        script = project.write("trial.sh", f"#!/bin/bash\n{trial}\n")
+        rpcs, start = bench.rpcs(), time.time()
+        timed(project, "sbatch", "--array=0-199", "-o", "/dev/null", script)
+        return last_end(project, start, "array", rpcs)
+
+    a, b = bench.compare(ours, theirs)
+    yield row(
+        "200 trials of 0.2 s on 32 slots, in a pool",
+        a,
+        "a bare job array",
+        b,
+        0.75,
+        f"{counts['ctl']} RPCs, beside {counts['array']}",
+    )
+
+
+def restart(bench):
+    def ours():
+        project = bench.project()
+        project.resumable("train", restart={"via": "resubmit"}, slurm={"partition": "cancel"})
+        project.start("serve")
+        project.apply()
+        project.started("train")
+        until(lambda: time.time() > project.journal("train")[0]["time"] + 3)
+        bench.cluster.preempt()
+        return project.started("train", attempt=2)["time"] - project.journal("train", "saved")[0]["time"]
+
+    (a,) = bench.compare(ours)
+    project = bench.project()
+    body = """
+class Trainer(submitit.helpers.Checkpointable):
+    def note(self): print('{"time": %f}' % time.time(), file=open("journal", "a"))
+    def __call__(self): self.note(); time.sleep(600)
+    def checkpoint(self): self.note(); return super().checkpoint()
+ex.submit(Trainer())"""
+    submitit(project, body, time=60)
+    journal = project.path / "journal"
+    until(lambda: journal.exists() and journal.read_text())
+    bench.cluster.run("scancel", "--signal=USR2", *bench.cluster.queue())
+    until(lambda: journal.read_text().count("\n") >= 3, 300)
+    _, saved, again = (json.loads(line)["time"] for line in journal.read_text().splitlines()[:3])
+    yield row(
+        "From an interrupted program's exit to its next start",
+        a,
+        "submitit (once)",
+        again - saved,
+        0.04,
+        "`via: resubmit`",
+    )
+
+
+def start(bench):
+    def delay(submit):
+        project = bench.project()
+        # Both batch scripts are bash, which reads this file before its first line.
+        project.env["BASH_ENV"] = str(project.write("stamp.sh", f"echo $EPOCHREALTIME >>{project.path}/begun"))
+        project.write("mine.py", "import time\ndef stamp():\n    print(time.time(), file=open('started', 'w'))")
+        submit(project)
+        until(lambda: (project.path / "started").exists() and (project.path / "started").read_text())
+        stamps = list(map(float, (project.path / "begun").read_text().split()))
+        return float((project.path / "started").read_text()) - stamps[0]
+
+    def with_ctl(**spec):
+        return lambda: delay(lambda project: project.job("a", **spec) and project.apply())
+
+    command, python, theirs = bench.compare(
+        with_ctl(command=[sys.executable, "-c", "import mine; mine.stamp()"]),
+        with_ctl(python={"callable": "mine:stamp"}),
+        lambda: delay(lambda project: submitit(project, "import mine; ex.submit(mine.stamp)")),
+    )
+    yield row("From job start to program start", command, "submitit", theirs, 1, "a Python `command`")
+    yield row("The same with `python:`", python, "submitit", theirs, None, "starts srun and imports submitit too")
+
+
+def get(bench):
+    project = held_jobs(bench, 100)
+    project.serve("--interval", "30")
+    project.apply()
+    a, b = bench.compare(
+        lambda: timed(project, CTL, "get"), lambda: timed(project, sys.executable, "-c", "import submitit")
+    )
+    yield row("`ctl get`, 100 Jobs, with a service", a, "`import submitit`", b, 2)
+
+
+def idle(bench):
+    def cpu_seconds():
+        return sum(map(int, Path(f"/proc/{service.pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+    project = held_jobs(bench, 1, slurm={})
+    service = project.serve("--interval", "30")
+    project.apply("--wait")
+    until(lambda: not project.store().runs.any_active())
+    time.sleep(5)
+    rpcs, before = bench.rpcs(), cpu_seconds()
+    time.sleep(35)
+    share, calls = (cpu_seconds() - before) / 35, rpcs()
+    yield f"| The service with nothing to do | {share:.2%} of a core | | | 1%, {'met' if share < 0.01 and not calls else 'MISSED'} | {calls} RPCs |"
+
+
+def busy(bench):
+    project = bench.project()
+    project.sweep(
+        "s",
+        template={"command": ["true", "${{ params.x }}"]},
+        grid={"x": list(range(2000))},
+        pool={"nodes": 4, "cpusPerNode": 8},
+    )
+    project.serve("--interval", "30")
+    rpcs, begun, gets = bench.rpcs("REQUEST_JOB_USER_INFO"), time.time(), []
+    project.apply()
+    while project.store().sweeps.get("s").phase is not Phase.SUCCEEDED:
+        gets.append(timed(project, CTL, "get"))
+    also = f"{rpcs()} squeue calls in {time.time() - begun:.0f} s"
+    yield f"| `ctl get` while 2,000 trials finish | {statistics.median(gets):.2f} s | slowest: {max(gets):.2f} s | | | {also} |"
+
+
+def scale(bench):
+    for work, make, size in (("A sweep of 100,000 trials", held_sweep, 10_000), ("5,000 spec files", held_jobs, 500)):
+        small, large = (whole_process(make(bench, each), CTL, "apply", "specs") for each in (size, 10 * size))
+        yield row(
+            f"{work} (once)", large[0], "a tenth of that", small[0], 11, f"{large[1]:.0f} MB, beside {small[1]:.0f} MB"
+        )
+
+
+ROWS = {each.__name__: each for each in (sweep, jobs, quiet_pass, pool, restart, start, get, idle, busy, scale)}

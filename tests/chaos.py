@@ -1,0 +1,179 @@
+"""`make chaos`: 100 checkpointing Jobs and a sweep on real Slurm, while everything around them fails.
+
+The programs' own journals are the judge. See docs/promises.md.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.support import is_alive, until
+from tests.support.cluster import Cluster
+from tests.support.project import CHECKPOINT, Project, read_journal, worker
+
+STEPS = 90
+
+
+class Chaos:
+    def __init__(self, cluster, project, seed):
+        self.cluster, self.project, self.random = cluster, project, random.Random(seed)
+        self.faults = Counter()
+        self._mendings = {}  # by what is broken: when to mend it, and how
+        self._service = project.start("serve", "--interval", 10)
+
+    def rage(self, seconds):
+        end = time.monotonic() + seconds
+        kinds = [self.preempt] * 3 + [self.kill_runner] * 3 + [self.kill_controller, self.fail_node] * 2
+        kinds += [self.freeze_slurmctld, self.kill_slurmctld, self.stop_slurmdbd]
+        while time.monotonic() < end:
+            time.sleep(self.random.uniform(2, 10))
+            self.mend(time.monotonic())
+            if (fault := self.random.choice(kinds))():
+                self.faults[fault.__name__] += 1
+        self.mend(float("inf"))
+        self._resume_nodes()
+
+    def mend(self, now):
+        for what, (when, how) in sorted(self._mendings.items(), key=lambda each: each[0] != "slurmctld"):
+            if when <= now:
+                del self._mendings[what]
+                how()
+
+    def preempt(self):
+        argv = (
+            "sbatch",
+            "-p",
+            "urgent",
+            f"-N{self.random.randint(1, 2)}",
+            "--exclusive",
+            "-o",
+            "/dev/null",
+            "--wrap",
+            "true",
+        )
+        return "slurmctld" not in self._mendings and self.cluster.run(*argv, check=False)
+
+    def fail_node(self):
+        node = f"nodename=n{self.random.randint(1, 4)}"
+        return "slurmctld" not in self._mendings and self._break(
+            "node",
+            lambda: self.cluster.run("scontrol", "update", node, "state=down", "reason=chaos", check=False),
+            self._resume_nodes,
+        )
+
+    def kill_runner(self):
+        starts = [
+            each for path in self.project.state.glob("runs/*/journal") for each in read_journal(path, "start")[-1:]
+        ]
+        for pid in self.random.sample([each["runner"] for each in starts], len(starts)):
+            with contextlib.suppress(OSError):
+                if is_alive(pid) and str(self.project.state) in Path(f"/proc/{pid}/cmdline").read_text():
+                    os.kill(int(pid), signal.SIGKILL)
+                    return True
+        return False
+
+    def kill_controller(self):
+        def restart():
+            self._service.wait()
+            self._service = self.project.start("serve", "--interval", 10)
+
+        return self._break("controller", self._service.kill, restart)
+
+    def freeze_slurmctld(self):
+        pid = self.cluster.pid("slurmctld")
+        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGSTOP), lambda: os.kill(pid, signal.SIGCONT))
+
+    def kill_slurmctld(self):
+        pid = self.cluster.pid("slurmctld")
+        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGKILL), lambda: self.cluster.start("slurmctld"))
+
+    def stop_slurmdbd(self):
+        return self._break("slurmdbd", lambda: self.cluster.stop("slurmdbd"), lambda: self.cluster.start("slurmdbd"))
+
+    def _resume_nodes(self):
+        for node in ("n1", "n2", "n3", "n4") if "slurmctld" not in self._mendings else ():
+            self.cluster.run("scontrol", "update", f"nodename={node}", "state=resume", check=False)
+
+    def _break(self, what, damage, mend):
+        if what in self._mendings:
+            return False
+        damage()
+        self._mendings[what] = time.monotonic() + self.random.uniform(5, 25), mend
+        return True
+
+
+def submit_work(project, seed):
+    choose = random.Random(seed).choice
+
+    def spec(*more):
+        restart = {"nodeFailures": "unlimited", "backoff": "2s", "via": choose(["requeue", "requeue", "resubmit"])}
+        command = worker("--steps", STEPS, "--pace", 1, *more)
+        return {
+            "command": command,
+            "checkpoint": CHECKPOINT,
+            "restart": restart,
+            "slurm": {"partition": choose(["requeue", "cancel", "abrupt"])},
+        }
+
+    for number in range(100):
+        project.job(f"j{number}", **spec())
+    project.sweep("s", template=spec("--tag", "${{ params.x }}"), grid={"x": list(range(20))})
+    project.apply()
+
+
+def judge(project):
+    runs = [*project.store().runs.of_sweep(""), *project.trials("s")]
+    journals = {
+        run.job: Counter(each["event"] for each in read_journal(Path(run.folder.path, "journal"))) for run in runs
+    }
+    print(f"{len(runs)} runs; attempts: {dict(Counter(str(each.outcome) for run in runs for each in run.attempts))}")
+    print(
+        f"finished a second time, after an interruption at the very end: {sum(each['finish'] > 1 for each in journals.values())}"
+    )
+    return {
+        "lost": [f"{run.job} ({run.phase}: {run.message})" for run in runs if run.phase != "Succeeded"],
+        "run twice at once": [job for job, events in journals.items() if events["overlap"]],
+        "falsely Succeeded": [run.job for run in runs if run.phase == "Succeeded" and not journals[run.job]["finish"]],
+        "init files left": list(map(str, project.state.glob("runs/*/.ctl/init/*"))),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--seconds", type=int, default=600)
+    args = parser.parse_args()
+    if os.geteuid() == 0:
+        sys.exit("run this as an unprivileged user, as ctl would be")
+    folder = Path(tempfile.mkdtemp(prefix="ctl-chaos-"))
+    cluster = Cluster(accounting=True, requeue_delay=20)
+    project = Project(folder, cluster.env)
+    print(f"seed {args.seed}, in {folder}", flush=True)
+    try:
+        submit_work(project, args.seed)
+        chaos = Chaos(cluster, project, args.seed)
+        chaos.rage(args.seconds)
+        print(f"faults: {dict(chaos.faults)}", flush=True)
+        with contextlib.suppress(AssertionError):  # what has not settled by then counts as lost
+            until(lambda: time.sleep(2) or not project.store().runs.any_active(), 1200)
+        findings = judge(project)
+    finally:
+        project.close()
+        cluster.close()
+    for name, found in findings.items():
+        print(f"{name}: {len(found)}", *found[:10])
+    if any(findings.values()):
+        sys.exit(f"the evidence is in {folder}")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

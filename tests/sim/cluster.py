@@ -1,0 +1,245 @@
+"""A simulated Slurm, with the faults that the real one has. Its runners use the real claim, budget and records."""
+
+import os
+from dataclasses import dataclass, field
+
+from controller.model.errors import Unanswered
+from controller.model.queue import ENDED, Answer, Reply, Sighting
+from controller.runner import claim, ending
+from controller.runner.budget import verdict
+from controller.runner.depot import Depot
+from controller.runner.order import Policy, read_order
+from controller.runner.records import TIMEOUTS, Attempt, Outcome
+
+MIN_JOB_AGE = 300
+WORK = 120  # seconds of running that finish a run
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    token: str
+    task: int | None = None
+    order: str = ""  # empty for a job that is not ctl's
+    run: str = ""
+    throttle: int = 0
+    requeue: bool = True
+    appears: float = 0
+    state: str = "PENDING"
+    restarts: int = 0
+    since: float = 0  # when it may start, or when it ended
+    exit_code: int = 0
+
+    def sighting(self):
+        return Sighting(self.token, self.task, self.id, self.state, "", self.restarts, "n1", self.exit_code)
+
+
+@dataclass(eq=False)
+class Copy:
+    """A live program, with its runner. It is a zombie once Slurm has given up on it."""
+
+    job: Job
+    folder: object
+    attempt: Attempt
+    is_zombie: bool = field(default=False)
+
+
+class Cluster:
+    def __init__(self, sim):
+        self.sim = sim
+        self.jobs, self.copies, self.accounts = [], [], []
+        self.next_id = 1
+        self.has_accounting = sim.random.random() < 0.5
+        self.allows_requeue = sim.random.random() < 0.8
+        self.submit_limit = sim.random.choice([3, 100, 100])
+        self.progress, self.finished, self.visible_at = {}, set(), {}
+
+    def live(self):
+        return [job for job in self.jobs if job.state not in ENDED]
+
+    # Time passes.
+
+    def advance(self, seconds):
+        sim = self.sim
+        sim.now += seconds
+        for copy in list(self.copies):
+            self.progress[copy.folder.id] = self.progress.get(copy.folder.id, 0) + seconds
+            if self._entry(copy.job).stop:
+                self.end(copy, warned=Outcome.STOPPED)
+            elif self.progress[copy.folder.id] >= WORK:
+                self.end(copy)
+        self.jobs = [job for job in self.jobs if job.state not in ENDED or sim.now - job.since < MIN_JOB_AGE]
+        for job in self.live():
+            busy = sum(each.state == "RUNNING" and each.token == job.token for each in self.jobs)
+            is_due = job.order and job.state == "PENDING" and sim.now >= max(job.since, job.appears)
+            if is_due and not 0 < job.throttle <= busy and sim.random.random() < 0.7:
+                self._start(job)
+
+    def _start(self, job):
+        order = read_order(job.order)
+        if order is None or self.sim.fault("launch failure", 0.05):
+            return self._leave(job, "FAILED", 70)
+        entry = order.entry(job.task)
+        folder = Depot.of_order(job.order).folder(entry.run)
+        mine = Attempt(0, job.token, job.task, job.id, job.restarts, entry.epoch, start_time=self.sim.now)
+        attempt = claim.claim(folder, mine, entry, order.policy, self._beats)
+        self.sim.notes.add(folder.id)
+        if attempt is None:
+            return self._leave(job, "COMPLETED", 0)
+        self.sim.starting(folder.id)
+        job.state = "RUNNING"
+        self.copies.append(Copy(job, folder, attempt))
+        self._delay(folder, attempt, "start")
+        folder.collect_init_files()
+        os.makedirs(folder.init_dir, exist_ok=True)
+        open(folder.init_file(attempt.number), "x").close()
+        return None
+
+    def _beats(self, folder, number):
+        for copy in [each for each in self.copies if (each.folder.id, each.attempt.number) == (folder.id, number)]:
+            if not folder.is_superseded(number):
+                return True
+            self.end(copy, warned=Outcome.NODE_FAILURE)
+        return False
+
+    def end(self, copy, *, warned=None, scheduler=None, code=0, state=None):
+        """The program exits, and its runner does what the real one does."""
+        job, folder = copy.job, copy.folder
+        self.copies.remove(copy)
+        outcome = ending.outcome(ending.Facts(code, warned, Outcome.NODE_FAILURE if copy.is_zombie else scheduler))
+        if outcome is Outcome.SUCCEEDED:
+            self.finished.add(folder.id)
+        self.sim.log("end", folder.id, copy.attempt.number, job.id, outcome)
+        if os.path.isdir(folder.path):
+            if os.path.exists(folder.init_file(copy.attempt.number)):
+                os.unlink(folder.init_file(copy.attempt.number))
+            folder.record(copy.attempt._replace(outcome=outcome, end_time=self.sim.now, exit_code=code))
+        self._delay(folder, copy.attempt, "end")
+        self.sim.notes.add(folder.id)
+        if copy.is_zombie:
+            return
+        order = read_order(job.order)
+        goes_on = (
+            verdict(claim.history(folder.attempts(), self._entry(job)), order.policy if order else Policy()) is None
+        )
+        if outcome in (Outcome.PREEMPTED, *TIMEOUTS) and goes_on and self._requeue(job):
+            return
+        succeeded = outcome is Outcome.SUCCEEDED
+        self._leave(job, state or ("COMPLETED" if succeeded else "FAILED"), int(not succeeded))
+
+    def _entry(self, job):
+        return read_order(job.order).entry(job.task)
+
+    def _delay(self, folder, attempt, record):
+        self.visible_at[folder.id, attempt.number, record] = self.sim.now + 60 * self.sim.fault("late file", 0.15)
+
+    def _requeue(self, job):
+        if job.requeue and self.allows_requeue:
+            job.state, job.restarts, job.since = (
+                "PENDING",
+                job.restarts + 1,
+                self.sim.now + self.sim.random.choice([1, 121]),
+            )
+        return job.requeue and self.allows_requeue
+
+    def _leave(self, job, state, code=0):
+        job.state, job.exit_code, job.since = state, code, self.sim.now
+        self.accounts.append((self.sim.now + 30, job.sighting()))
+
+    # Things that happen to jobs.
+
+    def kill_runner(self, copy):
+        self.copies.remove(copy)
+        if not copy.is_zombie:
+            self._leave(copy.job, "FAILED", 137)
+
+    def fail_node(self, copy):
+        """The node is only marked down, so its program runs on."""
+        if not copy.is_zombie:
+            copy.is_zombie = True
+            self._requeue(copy.job) or self._leave(copy.job, "NODE_FAIL")
+
+    def scancel(self, job):
+        if copy := next((each for each in self.copies if each.job is job and not each.is_zombie), None):
+            stopped = Outcome.STOPPED if self._entry(job).stop else None
+            self.end(copy, warned=stopped, scheduler=Outcome.CANCELLED, state="CANCELLED")
+        elif job.task is not None and not job.restarts:
+            self.jobs.remove(job)  # a waiting array task leaves no trace
+        else:
+            self._leave(job, "CANCELLED")
+
+    def lose_last_job(self):
+        """slurmctld is killed, forgets a job that it had acknowledged, and gives its id to another."""
+        lost = [job for job in self.jobs if job.id.partition("_")[0] == str(self.next_id - 1)]
+        if lost and all(job.state == "PENDING" and not job.restarts for job in lost):
+            self.jobs = [job for job in self.jobs if job not in lost] + [
+                Job(job.id, "ffffff00000000", job.task) for job in lost if job.order
+            ]
+
+
+class Backend:
+    """One controller's line to the cluster."""
+
+    def __init__(self, sim):
+        self.sim, self.cluster = sim, sim.cluster
+        self.listed = None  # by this pass's query
+
+    async def query(self):
+        sim, self.listed = self.sim, None
+        await sim.interrupt()
+        if sim.fault("failed query", 0.1):
+            raise Unanswered("squeue failed")
+        # An empty answer comes alone. Two in a row, two minutes apart, are how a lost job is known.
+        is_empty = not sim.last_answer_was_empty and sim.fault("empty query", 0.08)
+        sim.last_answer_was_empty = is_empty
+        jobs = [] if is_empty else [job for job in self.cluster.jobs if job.appears <= sim.now]
+        self.listed = [job for job in jobs if job.state not in ENDED]
+        answer = [job.sighting() for job in jobs]
+        await sim.interrupt()
+        return answer
+
+    async def history(self, job_ids):
+        wanted = {each.partition("_")[0] for each in job_ids} if self.cluster.has_accounting else ()
+        return [
+            row
+            for time, row in self.cluster.accounts
+            if time <= self.sim.now and row.job_id.partition("_")[0] in wanted
+        ]
+
+    async def submit(self, batch):
+        sim, cluster, order = self.sim, self.cluster, read_order(batch.order)
+        runs = [order.entry(task).run for task in range(batch.size or 1)]
+        assert self.listed is not None, "submitted without an answer from the scheduler"
+        assert not [job for job in self.listed if job.run in runs], (
+            "submitted while an earlier submission was in the queue"
+        )
+        await sim.interrupt()
+        if sum(bool(job.order) for job in cluster.live()) + len(runs) > cluster.submit_limit:
+            return Reply(Answer.TOO_MANY, message="QOSMaxSubmitJobPerUserLimit")
+        if sim.fault("lost sbatch", 0.05):
+            return Reply(Answer.UNKNOWN, message="Socket timed out")
+        delay = sim.random.choice([0, 0, 20, 300]) if sim.fault("lost reply", 0.15) else None
+        for _ in range(1 + sim.fault("sbatch sent twice", 0.03)):
+            number, cluster.next_id = cluster.next_id, cluster.next_id + 1
+            for task, run in enumerate(runs):
+                identity = (f"{number}_{task}", batch.token, task) if batch.size else (str(number), batch.token, None)
+                cluster.jobs.append(
+                    Job(*identity, batch.order, run, batch.throttle, batch.request.requeue, sim.now + (delay or 0))
+                )
+        sim.log("sbatch", number, batch.token, runs, delay)
+        await sim.interrupt()
+        return (
+            Reply(Answer.ACCEPTED, str(number)) if delay is None else Reply(Answer.UNKNOWN, message="Socket timed out")
+        )
+
+    async def cancel(self, jobs, queue):
+        assert self.listed is not None, "cancelled without an answer from the scheduler"
+        assert all(each.token != "ffffff00000000" for each in jobs), "cancelled a job that is not ours"
+        for job in self.cluster.live():
+            if any((job.id, job.token) == (each.job_id, each.token) for each in jobs):
+                self.sim.log("ctl cancels", job.id)
+                self.cluster.scancel(job)
+        await self.sim.interrupt()
+
+    async def largest_array(self):
+        return 2

@@ -1,0 +1,38 @@
+import pytest
+
+from controller.reconcile import collect, observe
+from controller.runner import claim
+from tests.sim.simulation import simulate
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_the_promises_hold(first):
+    for seed in range(first, first + 50):
+        simulate(seed)
+
+
+def test_a_seed_replays():
+    assert simulate(7).trace == simulate(7).trace != simulate(8).trace
+
+
+def without_token_search(patch):
+    patch.setattr(observe.Queue, "_by_token", lambda *_: None)
+    patch.setattr(observe.Observer, "find_strays", lambda *_: None)
+    return "earlier submission was in the queue"
+
+
+def without_claim(patch):
+    patch.setattr(claim, "entrance", lambda *_: claim.Entrance.ENTER)
+    return "two live copies|was run again"
+
+
+def without_tombstone(patch):
+    patch.setattr(collect, "_bury", lambda run: collect.folders.throw_away(run.folder, run.context.depot) or True)
+    return "had finished, and was run again"
+
+
+@pytest.mark.parametrize("sabotage", [without_token_search, without_claim, without_tombstone])
+def test_it_notices_when_a_safeguard_is_taken_out(monkeypatch, sabotage):
+    with pytest.raises(AssertionError, match=sabotage(monkeypatch)):
+        for seed in range(100):
+            simulate(seed)
