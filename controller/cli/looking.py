@@ -10,7 +10,6 @@ from controller.cli import tables
 from controller.cli.common import command, complete_names, emit, open_store, output, remark, subjects
 from controller.model.errors import CtlError
 from controller.model.run import Event, Run
-from controller.model.sweep import Sweep
 from controller.service import driving, views
 from controller.service.selection import reference, select, sweep_named
 from controller.store.store import Store

@@ -69,6 +69,7 @@ def main() -> None:
         if os.environ.get("CTL_DEBUG"):
             raise
         code = _fail(70, f"a fault in ctl itself: {error!r}; jobs run on. CTL_DEBUG=1 shows where")
+    gc.freeze()  # or Python would look through them all once more on its way out
     sys.exit(code or 0)
 
 

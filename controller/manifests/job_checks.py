@@ -1,7 +1,7 @@
 """What the schema cannot see: how a Job's fields fit together, once Profiles have had their say."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from controller.manifests.problems import Path, suggestion
 from controller.model import resolve
@@ -58,10 +58,11 @@ _OWNED = {
 }
 
 
-def check_job(spec: Doc, points: Sequence[Doc] = ({},)) -> Findings:
+def check_job(spec: Doc, points: Sequence[Doc] = ({},), inherited: Container[str] = ()) -> Findings:
     """`points` are a sweep's; between them they must hold every value that each param takes."""
     yield from _program(spec)
     yield from _policy(spec)
+    yield from (each for each in _idle_fields(spec) if ".".join(map(str, each[0])) not in inherited)
     yield from _owned_flags(spec)
     shapes = {tuple(sorted(param_values({**spec.get("params", {}), **point}))): point for point in points}
     unknown = [finding for names in shapes for finding in _placeholders(spec, names)]
@@ -74,7 +75,10 @@ def check_job(spec: Doc, points: Sequence[Doc] = ({},)) -> Findings:
 def owned_flag(field: str, argument: str) -> str:
     """Why ctl keeps this argument for itself, if it does."""
     flag = argument.split("=")[0] if argument.startswith("--") else argument[:2]
-    return next((why for flags, why in _OWNED[field].items() if flag in flags.split()), "")
+    owned = ((each, why) for flags, why in _OWNED[field].items() for each in flags.split())
+    return next(
+        (why for each, why in owned if each == flag or (len(flag) > 4 and each.startswith(flag))), ""
+    )  # Slurm takes abbreviations
 
 
 def _program(spec: Doc) -> Findings:
@@ -87,9 +91,6 @@ def _program(spec: Doc) -> Findings:
         yield ("launcher",), "torchrun cannot start python; use srun, which gives it submitit's ranks"
     if container is not None and "image" not in container:
         yield ("container", "image"), "is required"
-    elif launcher == "once" and not resolve.uses_pyxis(spec):
-        for field in {"mpi", "srunArgs"} & spec.get("slurm", {}).keys():
-            yield ("slurm", field), "does nothing under launcher: once, where ctl starts no srun; set launcher: srun"
     command = spec.get("command")
     if (
         isinstance(command, list)
@@ -107,11 +108,6 @@ def _program(spec: Doc) -> Findings:
 
 def _policy(spec: Doc) -> Findings:
     checkpoint, command = spec.get("checkpoint", {}), spec.get("command")
-    for field in ("resumeArgs", "orderBy", "completeWhen", "incompleteWhen"):
-        if field in checkpoint and "path" not in checkpoint:
-            yield ("checkpoint", field), "needs checkpoint.path, to say what a checkpoint is"
-    if "checkpoints" in spec.get("retain", {}) and "path" not in checkpoint and spec.get("checkpoint") is not None:
-        yield ("retain", "checkpoints"), "needs checkpoint.path, to say what a checkpoint is"
     if checkpoint.get("resumeArgs"):
         if "python" in spec:
             yield ("checkpoint", "resumeArgs"), 'is for a command; put "${{ checkpoint }}" in python.args instead'
@@ -127,6 +123,22 @@ def _policy(spec: Doc) -> Findings:
     for at, rule in enumerate(spec.get("restart", {}).get("rules", ())):
         if bool(rule.get("exitCodes")) == bool(rule.get("logMatches")):
             yield ("restart", "rules", at), "needs either exitCodes or logMatches"
+
+
+def _idle_fields(spec: Doc) -> Findings:
+    """Fields that would do nothing. A Profile may give them, since they are meant for other Jobs too."""
+    paths = {
+        (block, field) for block in ("checkpoint", "retain", "resources", "slurm") for field in spec.get(block, {})
+    }
+    if ("checkpoint", "path") not in paths:
+        needy = {("checkpoint", field) for field in ("resumeArgs", "orderBy", "completeWhen", "incompleteWhen")}
+        for path in sorted(paths & {*needy, ("retain", "checkpoints")}):
+            yield path, "needs checkpoint.path, to say what a checkpoint is"
+    if ("resources", "gpuType") in paths and ("resources", "gpusPerNode") not in paths:
+        yield ("resources", "gpuType"), "needs gpusPerNode"
+    if resolve.launcher_of(spec) == "once" and not ("image" in spec.get("container", {}) and resolve.uses_pyxis(spec)):
+        for path in sorted(paths & {("slurm", "mpi"), ("slurm", "srunArgs")}):
+            yield path, "does nothing under launcher: once, where ctl starts no srun; set launcher: srun"
 
 
 def _owned_flags(spec: Doc) -> Findings:
@@ -190,8 +202,6 @@ def _resources(spec: Doc, points: Sequence[Doc]) -> Findings:
         except ValueError as error:
             yield ("resources",), str(error)
             continue
-        if request.gpu_type and not request.gpus_per_node:
-            yield ("resources", "gpuType"), "needs gpusPerNode"
         if "lead" in spec.get("checkpoint", {}) and 0 < request.time <= parse_duration(spec["checkpoint"]["lead"]):
             yield ("checkpoint", "lead"), "must be shorter than resources.time, or the program is warned as it starts"
 

@@ -34,8 +34,9 @@ _BOMS = {
 
 
 class Map(dict[str, Any]):
-    __slots__ = ("lines",)
+    __slots__ = ("blank", "lines")
     lines: dict[str, int]
+    blank: tuple[str, ...]  # keys with nothing after them, as against a null that is spelled out
 
 
 class Seq(list[Any]):
@@ -123,6 +124,10 @@ def _explained(error: yaml.YAMLError, source: str) -> _Unreadable:
         message = 'inside [...] or {...} a placeholder needs quotes, like "${{ run.dir }}"'
     elif "quoted scalar" in (error.context or "") and "end of stream" in message and error.context_mark:
         number, message = error.context_mark.line, "a quote opens here and never closes"
+    elif "scanning an alias" in message:
+        message += "; quote a value that starts with *"
+    elif "nesting depth" in message:
+        message = f"is nested more than {MOST_DEPTH} deep"
     elif "mapping values" in message:
         message += "; check the indentation, or put quotes around a value that holds a colon"
     elif error.context_mark and error.context_mark.line != number:
@@ -213,11 +218,13 @@ class _Builder:
 
     def _mapping(self, path: Path) -> Map:
         fields, merged = Map(), []
-        fields.lines = {}
+        fields.lines, fields.blank = {}, ()
         while type(event := next(self._events)) is not yaml.MappingEndEvent:
             given = self._node(event, (*path, ""))
             key = event.value if type(event) is yaml.ScalarEvent else text(given)
-            value = self._node(next(self._events), (*path, key))
+            value = self._node(following := next(self._events), (*path, key))
+            if value is None and getattr(following, "value", None) == "":
+                fields.blank += (key,)
             if isinstance(given, Map | Seq) or key == AS_TYPED:
                 self._complain(
                     event, path, "a key must be a plain name; put quotes around a value that starts with { or ["

@@ -1,5 +1,6 @@
 """Checking one document against the schema, and saying what is wrong in the user's terms."""
 
+import functools
 import typing
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,11 +9,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from controller.manifests.problems import Path, Problem, suggestion
-from controller.manifests.reader import Document
+from controller.manifests.reader import Document, Map
 from controller.manifests.schema import KINDS, Header
 from controller.runner.codec import Doc
 
 _SHAPES = {"dict_type": "a map", "model_type": "a map", "list_type": "a list"}
+_TELLING_BLOCKS = [
+    ("spec", *each.split("."))
+    for each in ("checkpoint", "template.checkpoint", "defaults.checkpoint", "code", "pool", "promote")
+]
 _MOST_PROBLEMS = 50
 
 
@@ -36,10 +41,10 @@ def validate(document: Document) -> tuple[Manifest | None, list[Problem]]:
         said = "is missing" if kind is None else f'"{kind}" is unknown'
         return None, [document.problem(("kind",), f"{said}; it must be Job, Sweep or Profile{remedy}")]
     try:
-        return _manifest(model.model_validate(document.data), document), []
+        return _manifest(model.model_validate(document.data), document), _blank_blocks(document)
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)[:_MOST_PROBLEMS]
-    problems = [_problem(document, model, error) for error in errors]
+    problems = [_problem(document, model, error) for error in errors] + _blank_blocks(document)
     dropped = tuple(_field_path(error) for error in errors)
     try:
         rest = model.model_validate(_without(document.data, dropped))
@@ -65,6 +70,18 @@ def _manifest(parsed: Header, document: Document) -> Manifest:
     return Manifest(
         data["kind"], data["metadata"]["name"], data["metadata"].get("labels") or {}, data["spec"], document
     )
+
+
+def _blank_blocks(document: Document) -> list[Problem]:
+    """These blocks mean something even when empty, and YAML would quietly take a bare key for null."""
+    found = []
+    for path in _TELLING_BLOCKS:
+        parent = functools.reduce(
+            lambda node, key: node.get(key) if isinstance(node, Map) else None, path[:-1], document.data
+        )
+        if isinstance(parent, Map) and path[-1] in parent.blank:
+            found.append(document.problem(path, "is empty; write {} to turn it on, or null to turn it off"))
+    return found
 
 
 def _field_path(error: ErrorDetails) -> Path:

@@ -19,7 +19,11 @@ def to_json(data: Any, indent: int | None = 2) -> str:
             return {key: marked(item) for key, item in value.items()}
         return [marked(item) for item in value] if isinstance(value, list | tuple) else value
 
-    encoded = json.dumps(marked(data), indent=indent)
+    # YAML cannot read the pairs of escapes that JSON makes of an emoji, and cannot take control characters bare.
+    encoded = json.dumps(marked(data), indent=indent, ensure_ascii=False)
+    encoded = re.sub(
+        "[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]", lambda match: f"\\u{ord(match[0]):04x}", encoded
+    )
     return re.sub(f'"{mark}(.*?)"', lambda match: match[1].lower() if match[1].isalpha() else match[1], encoded)
 
 

@@ -12,9 +12,11 @@ API_VERSION = "ctl/v1"
 WHAT_RUNS = ("command", "python", "params", "env", "files", "workingDir", "code", "container")
 POLICY = ("checkpoint", "restart", "doneWhen", "liveness", "retain", "suspend", "onChange", "notify")
 
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
 
 def digest(*data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:20]
+    return hashlib.sha256(_canonical(data).encode()).hexdigest()[:20]
 
 
 class Target(NamedTuple):

@@ -58,6 +58,7 @@ class Reply(NamedTuple):
     answer: Answer
     job_id: str = ""
     message: str = ""
+    is_strange: bool = False  # an error that we do not know, which may be a refusal that will never change
 
 
 def slurm_name(job: str, token: str) -> str:

@@ -45,6 +45,7 @@ class Submission(NamedTuple):
     state: str = "PENDING"
     reason: str = ""
     restarts: int = 0
+    is_strange: bool = False  # the reply was
     missing_since: float | None = None  # from the queue, or ended there with its records yet to show
     stop_time: float | None = None
 
@@ -62,7 +63,7 @@ class FalseStart(NamedTuple):
 
 
 class Score(NamedTuple):
-    objective: str  # digest of the objective by which it was read
+    objective: str  # the metric or pattern by which it was read
     value: float | None = None
     problem: str = ""
 

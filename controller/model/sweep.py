@@ -13,6 +13,7 @@ from controller.runner.values import text
 
 MOST_POINTS = 100_000
 _LONGEST_NAME = 63
+_UNSAFE = re.compile(r"[^a-z0-9]+")
 
 
 class Best(NamedTuple):
@@ -78,7 +79,7 @@ def ranges(spec: Doc) -> dict[str, Doc]:
 def trial_name(sweep: str, point: Doc) -> str:
     """It depends on this point alone, so no other edit to the sweep can rename the trial."""
     words = "-".join(f"{key}-{text(point[key])}" for key in sorted(point))
-    stem = f"{sweep}-{re.sub(r'[^a-z0-9]+', '-', words.lower())}".replace("--", "-").rstrip("-")
+    stem = f"{sweep}-{_UNSAFE.sub('-', words.lower())}".replace("--", "-").rstrip("-")
     mark = digest(sweep, point)
     # Where the params had to be cut, the digest alone must tell the trials apart.
     return f"{stem}-{mark[:6]}" if len(stem) + 7 <= _LONGEST_NAME else f"{stem[:50].rstrip('-')}-{mark[:12]}"

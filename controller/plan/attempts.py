@@ -24,6 +24,8 @@ def absorb(run: Run, records: Records) -> Run:
         return run._replace(
             checked=True, collected=True, epoch=tombstone.attempts[-1].epoch if tombstone.attempts else 0, **fields
         )
+    if not records.attempts:
+        return run if run.checked else run._replace(checked=True)
     known = {attempt.number: attempt for attempt in run.attempts}
     # An inference stands until the runner's own end record turns up.
     news = {each.number: each for each in records.attempts if each.outcome or not _is_closed(known.get(each.number))}

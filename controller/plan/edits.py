@@ -94,15 +94,16 @@ def replace(present: Run | None, wanted: Wanted, home: Home, choice: str, contex
     if under_way and not choice:
         return Edit(Effect.UNDECIDED, present)
     resumable = under_way or (present.phase in (Phase.FAILED, Phase.CANCELLED) and not present.collected)
-    if home.id == present.id or (choice == KEEP_RUN and resumable):
-        run = present.edited(definition=wanted.definition, point=wanted.point, origin=wanted.origin)
-        fresh = context(wanted.definition, run.context.root)
-        ended = present.phase in (Phase.FAILED, Phase.CANCELLED)
-        return Edit(Effect.KEPT, retried(run, fresh) if ended else run._replace(context=fresh))
-    run = _settle(wanted, home, context, now)
     asked = wanted.definition.spec.get("suspend")
-    generation = max(run.generation, present.generation + 1)
-    run = run._replace(generation=generation, suspended=present.suspended if asked is None else asked)
+    suspended = present.suspended if asked is None else asked
+    if choice == KEEP_RUN and resumable:
+        run = present.edited(
+            definition=wanted.definition, point=wanted.point, origin=wanted.origin, suspended=suspended
+        )
+        fresh = context(wanted.definition, run.context.root)
+        return Edit(Effect.KEPT, run._replace(context=fresh) if under_way else retried(run, fresh))
+    run = _settle(wanted, home, context, now)
+    run = run._replace(generation=max(run.generation, present.generation + 1), suspended=suspended)
     effect = Effect.RETURNED if home.earlier else Effect.RESTARTED if under_way else Effect.REPLACED
     return Edit(effect, run, retired(present))
 
@@ -111,7 +112,8 @@ def retried(run: Run, context: Context) -> Run:
     """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
     fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None}
     shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
-    return run.edited(context=context, epoch=run.last_number, **fresh, **shown)
+    checked = run.checked and run.reason != "FolderTaken"  # it must see for itself that the folder is free now
+    return run.edited(context=context, epoch=run.last_number, checked=checked, **fresh, **shown)
 
 
 def retired(run: Run) -> Run:

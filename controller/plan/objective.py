@@ -5,7 +5,6 @@ import math
 import re
 from typing import Any
 
-from controller.model.definition import digest
 from controller.model.run import Score
 from controller.runner.codec import Doc
 
@@ -13,7 +12,7 @@ METRICS_FILE = "metrics.json"
 
 
 def key(objective: Doc) -> str:
-    return digest(objective.get("metric"), objective.get("logMatches"))[:8]
+    return f"{objective.get('metric') or ''} {objective.get('logMatches') or ''}"
 
 
 def from_log(objective: Doc, log: str) -> Score:

@@ -23,7 +23,9 @@ def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: flo
         run = run._replace(not_before=0)
 
     state = status.of(run, around, now)
-    ready = state is None and seen.answered is not None and run.checked and not seen.strays
+    if state is None and seen.strays:
+        state = status.Status(Phase.PENDING, "Twin", f"job {seen.strays[0].sighting.job_id} has yet to leave the queue")
+    ready = state is None and seen.answered is not None and run.checked
     if state is None:  # whoever submits knows best why it has not happened yet
         waiting = before.phase is Phase.PENDING and before.reason in SUBMITTERS_REASONS
         state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
@@ -113,9 +115,7 @@ def _stop_if_unwanted(run: Run, now: float) -> Run:
 def _wake(run: Run, now: float) -> float | None:
     own = run.submission
     if own is None:
-        if run.phase is not Phase.PENDING:
-            return None
-        return run.not_before if run.reason == "BackOff" else None if run.reason else now + _SOON
+        return run.not_before if run.reason == "BackOff" else None
     if own.missing_since is not None:
         is_news = now - own.missing_since < _SOON
         return now + 2 * _SOON if is_news else max(own.missing_since + submissions.patience(run, own), now) + _SOON

@@ -108,8 +108,10 @@ def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:
     if attempt and attempt.outcome is None:
         stopped = submission.stop_time is not None
         return _release(close_last(run, Outcome.STOPPED if stopped else attempt.warned or Outcome.LOST, now))
-    if submission.stop_time is not None or not (submission.job_id or attempt):
+    if submission.stop_time is not None:
         return _release(run)
+    if not (submission.job_id or attempt):
+        return false_start(_release(run), submission.reason, "", now) if submission.is_strange else _release(run)
     # Two kinds of cancel leave no word of it: of a waiting array task, and of a job in the middle of a requeue.
     hinted = seen.array_known or (seen.accounted is not None and seen.accounted.state == "REQUEUED")
     if hinted and submission.is_waiting and (attempt is None or attempt.restarts < submission.restarts):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from controller.model.definition import digest
 from controller.model.run import OVER, Phase, Role, Run
 from controller.model.sweep import Best, Sweep, grid_points, pool_name, promoted_name, trial_name
-from controller.plan import edits, search
+from controller.plan import edits, objective, search
 from controller.plan.edits import Wanted
 from controller.plan.status import Status
 from controller.runner.codec import Doc
@@ -32,6 +32,8 @@ class Members(NamedTuple):
 def loss(sweep: Sweep, run: Run) -> float | None:
     """The trial's value, turned so that less is better. None can never win."""
     if run.phase is not Phase.SUCCEEDED or run.score is None or run.score.value is None or not sweep.objective:
+        return None
+    if run.score.objective != objective.key(sweep.objective):  # collected before the objective was changed
         return None
     return -run.score.value if sweep.objective.get("goal") == "maximize" else run.score.value
 
@@ -105,18 +107,20 @@ def steer(sweep: Sweep, members: Members) -> list[Run]:
     """The members that must change: held or let go, kept or given up, and the pool started or released."""
     hold = failed_early(sweep, members.trials)
     keep = (sweep.spec.get("retain") or {}).get("best")
-    places = {run.id: place for place, run in enumerate(ranked(sweep, members.trials))} if keep else {}
+    intact = [run for run in members.trials if not run.collected] if keep else []
+    places = {run.id: place for place, run in enumerate(ranked(sweep, intact))}
     changed = []
     for run in filter(None, (*members.trials, members.promoted)):
         # After early failures, trials that have started run on. If one succeeds, so does the sweep.
         held = run.phase not in OVER and (sweep.suspended or (hold and not edits.is_under_way(run)))
         kept = places[run.id] < keep if keep and run.id in places else None
-        if (held, kept) != (run.held, run.keep):
+        if (held, kept) != (run.held, run.keep) and not run.collected:
             changed.append(run.edited(held=held, keep=kept))
     if pool := members.pool:
         work = any(map(_needs_slots, members.trials))
-        if work and pool.phase is Phase.SUCCEEDED:  # it ran dry and left
-            changed.append(edits.retried(pool, sweep.context)._replace(suspended=False))
+        if pool.phase is Phase.SUCCEEDED:  # it ran dry and left, and comes back only for a trial that can start
+            if any(run.submission and run.phase not in OVER for run in members.trials):
+                changed.append(edits.retried(pool, sweep.context)._replace(suspended=False))
         elif pool.suspended == work and pool.phase not in OVER:
             changed.append(pool.edited(suspended=not work))
     return changed

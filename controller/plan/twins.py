@@ -1,5 +1,6 @@
 """Jobs that belong to a run without being its submission: adopt the one that holds the claim, cancel the rest."""
 
+from controller.model.queue import WAITING
 from controller.model.run import Run, Submission
 from controller.plan.attempts import close_last
 from controller.plan.seen import Cancel, Revoke, Seen, Stray
@@ -21,7 +22,7 @@ def settle(run: Run, seen: Seen, now: float) -> tuple[Run, Seen, list[Revoke | C
         if not loser.revoked and not (run.submission and run.submission.token == loser.submission.token):
             stops.append(Revoke(run.context.depot, loser.submission.token, loser.submission.task))
         # One that has started will stop by itself, gracefully, now that its order is revoked or its claim lost.
-        if loser.sighting.state == "PENDING":
+        if loser.sighting.state in WAITING:
             stops.append(Cancel(loser.submission.target, loser.sighting))
     return _account_for_last_attempt(run, bool(losers), now), seen, stops
 

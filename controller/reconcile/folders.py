@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from controller.model.definition import Origin
 from controller.model.run import Run, Tombstone
 from controller.plan.attempts import final_numbers
-from controller.plan.edits import Home, Wanted
+from controller.plan.edits import Home, Wanted, same_work
 from controller.plan.seen import Records
 from controller.runner import files
 from controller.runner.codec import decode
@@ -38,14 +39,23 @@ class Census:
         return name in self._listed[folder]
 
 
-def read_records(run: Run) -> Records:
+def read_records(run: Run, state: str) -> Records:
     folder = run.folder
     attempts = tuple(folder.attempts(final_numbers(run)))
-    tombstone = files.read_json(folder.tombstone)
-    tags = {attempt.token[:6] for attempt in attempts if attempt.token} - {run.context.tag}
-    owners = (workspace_of(Depot(folder.root, tag)) for tag in tags)
-    other = next((owner for owner in owners if owner and os.path.exists(f"{owner}/ctl.db")), "")
-    return Records(attempts, decode(Tombstone, tombstone) if tombstone else None, other)
+    tombstone = decode(Tombstone, data) if (data := files.read_json(folder.tombstone)) else None
+    tags = {each.token[:6] for each in (*attempts, *(tombstone.attempts if tombstone else ())) if each.token}
+    is_shared = not folder.root.startswith(f"{state}/")
+    owners = (workspace_of(Depot(folder.root, tag)) for tag in tags - {run.context.tag} if is_shared)
+    return Records(
+        attempts, tombstone, next((each for each in owners if each and os.path.exists(f"{each}/ctl.db")), "")
+    )
+
+
+def is_same_project(old: Origin, new: Origin) -> bool:
+    """A spec that was moved, alone or with its project, is still its own."""
+    if old.project == new.project:
+        return True
+    return not old.source and not new.source and (old.file == new.file or not os.path.exists(old.file or old.project))
 
 
 def find_homes(store: Store, wanted: Sequence[Wanted]) -> list[Home]:
@@ -56,13 +66,25 @@ def find_homes(store: Store, wanted: Sequence[Wanted]) -> list[Home]:
         homes.append(Home(run_id, next((root for root in roots if census.has_run(root, run_id)), roots[0])))
     known = store.runs.by_id(home.id for home in homes)
     return [
-        home
-        if home.id not in known
-        else fresh_home(store, each)
-        if known[home.id].purge
-        else home._replace(earlier=known[home.id])
+        _return_to(store, each, known[home.id]) if home.id in known else home
         for each, home in zip(wanted, homes, strict=True)
     ]
+
+
+def _return_to(store: Store, wanted: Wanted, earlier: Run) -> Home:
+    """The id may have gone to other work since: through --keep-run, or to another project's Job of this name."""
+
+    def is_mine(run: Run) -> bool:
+        # A project that goes from `ctl apply` to `git push` has a new origin, and the same runs.
+        is_ours = bool(run.origin.source) != bool(wanted.origin.source) or is_same_project(run.origin, wanted.origin)
+        return is_ours and same_work(run, wanted) and not run.purge
+
+    mine = (
+        earlier
+        if is_mine(earlier)
+        else max(filter(is_mine, store.runs.of_job(wanted.name)), key=lambda run: run.created, default=None)
+    )
+    return Home(mine.id, mine.context.root, mine) if mine else fresh_home(store, wanted)
 
 
 def fresh_home(store: Store, wanted: Wanted) -> Home:

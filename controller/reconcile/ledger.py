@@ -3,7 +3,10 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from controller.model.definition import Target
+from controller.model.queue import Sighting
 from controller.model.run import Event, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import nodes
@@ -17,6 +20,13 @@ log = logging.getLogger("ctl")
 Change = tuple[Run | None, Run]  # from the run that was planned on, or from nothing
 
 
+class Lull(NamedTuple):
+    """A pass found nothing to plan. While these stay the same, so will the next."""
+
+    revision: int
+    queues: dict[Target, list[Sighting]]
+
+
 class Ledger:
     def __init__(self, store: Store, lease: Lease, clock: Callable[[], float]) -> None:
         self.store = store
@@ -24,6 +34,7 @@ class Ledger:
         self.sweeps: dict[str, Sweep] = {}  # each with all its members in `runs`
         self.stirred: set[str] = set()  # sweeps that have changed, or whose members have
         self.revision = -1
+        self.lull: Lull | None = None
         self._lease = lease
         self._clock = clock
         self._opened = 0
@@ -34,6 +45,7 @@ class Ledger:
             revision = self.store.revision
             if self._opened != self.store.db.opened or not 0 <= self.revision <= revision:
                 self._opened, self.runs, self.sweeps = self.store.db.opened, {}, self.store.sweeps.active()
+                self.lull = None
                 self._take(self.store.runs.active())
                 self.stirred |= self.sweeps.keys()
                 self._load_members(self.sweeps)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
@@ -24,8 +25,6 @@ class Queue:
     def __init__(self, sightings: list[Sighting], time: float) -> None:
         self.sightings = sightings
         self.time = time
-        self._by_id = {each.job_id: each for each in sightings}
-        self._tokens = {each.token for each in sightings}
 
     def find(self, submission: Submission) -> Sighting | None:
         """By token as well as id, since a slurmctld that was killed gives the same ids out again."""
@@ -45,9 +44,19 @@ class Queue:
         return token in self._tokens
 
     def _by_token(self, submission: Submission) -> Sighting | None:
-        if not hasattr(self, "_by_task"):
-            self._by_task = {each[:2]: each for each in sorted(self.sightings, key=lambda each: each.is_live)}
         return self._by_task.get((submission.token, submission.task))
+
+    @cached_property
+    def _by_id(self) -> dict[str, Sighting]:
+        return {each.job_id: each for each in self.sightings}
+
+    @cached_property
+    def _by_task(self) -> dict[tuple[str, int | None], Sighting]:
+        return {each[:2]: each for each in sorted(self.sightings, key=lambda each: each.is_live)}
+
+    @cached_property
+    def _tokens(self) -> set[str]:
+        return {each.token for each in self.sightings}
 
 
 class Observer:
@@ -59,6 +68,7 @@ class Observer:
         self.strays: dict[str, list[Stray]] = {}
         self.unreadable: dict[str, str] = {}
         self._world = world
+        self._searched: set[Target] = set()
 
     async def query(self, targets: Iterable[Target]) -> None:
         for target in targets:
@@ -72,11 +82,14 @@ class Observer:
         queue = self.queues.get(run.submission.target) if run.submission else None
         return queue.find(run.submission) if queue and run.submission else None
 
-    def find_strays(self, owned: set[Sighting | None], depots: Sequence[Depot]) -> None:
+    def find_strays(self, runs: Iterable[Run], depots: Sequence[Depot]) -> None:
         """Live jobs that are nobody's submission. They are ours only if we hold their order."""
+        # Each answer is searched once, before this pass has changed who owns what.
+        fresh = [queue for target, queue in self.queues.items() if target not in self._searched]
+        self._searched |= self.queues.keys()
+        owned = {self.sighting(run) for run in runs if run.submission} if fresh else set()
         orders: dict[str, Order | None] = {}
-        self.strays = {}
-        for queue in self.queues.values():
+        for queue in fresh:
             for job in (
                 each for each in queue.sightings if each not in owned and each.is_live and each.task != UNLISTED
             ):
@@ -109,6 +122,7 @@ class Observer:
     def _look(self, run: Run, noted: bool, census: Census) -> Seen:
         queue = self.queues.get(run.submission.target if run.submission else run.definition.target)
         sighting, strays = self.sighting(run), tuple(self.strays.get(run.id, ()))
+        strays = tuple(each for each in strays if each.sighting != sighting)  # adopted earlier in this pass
         records = None
         try:
             if not run.checked and not noted and not census.has_run(run.context.root, run.id):

@@ -11,7 +11,7 @@ from controller.plan import runs as planner
 from controller.plan import status
 from controller.plan.seen import Seen, Step, Surroundings
 from controller.reconcile import act, collect, sweeps
-from controller.reconcile.ledger import Ledger
+from controller.reconcile.ledger import Ledger, Lull
 from controller.reconcile.observe import Observer
 from controller.reconcile.submit import Submitter
 from controller.reconcile.world import World
@@ -59,30 +59,45 @@ class Pass:
         ledger = self._ledger
         ledger.refresh()
         seen_revision = ledger.revision
-        ledger.load(self._noted)
-        self._advance_sweeps(edited_only=True)
-        await self._reconcile(
-            [run for run in ledger.runs.values() if run.is_active or run.id in self._noted], first=True
-        )
-        for _ in range(_ROUNDS):
-            again = self._advance_sweeps() | self._unblocked()
-            if not again and not ledger.stirred:
-                break
-            await self._reconcile([ledger.runs[each] for each in again])
-        await self._submit()
-        self._advance_sweeps()
+        is_lull = await self._is_lull()
+        if not is_lull:
+            await self._work()
         if self._acting:
-            await self._collect()
-        self._record(seen_revision)
+            await self._collect(purging=not is_lull)
+        self._record(seen_revision, with_estimates=not is_lull)
         ledger.tidy()
         return self._summary()
 
-    async def _reconcile(self, runs: list[Run], *, first: bool = False) -> None:
-        observer, now = self._observer, self._world.now()
-        around = self._surroundings(runs)
-        await self._query(runs, around, now)
-        if first:
-            runs = self._worth_planning(runs)
+    async def _is_lull(self) -> bool:
+        ledger, lull = self._ledger, self._ledger.lull
+        if lull and lull.revision == ledger.revision and not self._noted and not ledger.stirred:
+            await self._ask(set(lull.queues))
+            if {target: queue.sightings for target, queue in self._observer.queues.items()} == lull.queues:
+                return True
+        ledger.lull = None
+        return False
+
+    async def _work(self) -> None:
+        ledger, observer = self._ledger, self._observer
+        ledger.load(self._noted)
+        self._advance_sweeps(edited_only=True)
+        active = [run for run in ledger.runs.values() if run.is_active or run.id in self._noted]
+        await self._query(active)
+        if restless := self._worth_planning(active):
+            await self._reconcile(restless)
+        elif not observer.failures and not self._denied:
+            ledger.lull = Lull(ledger.revision, {target: queue.sightings for target, queue in observer.queues.items()})
+        for _ in range(_ROUNDS):
+            again = [ledger.runs[each] for each in sorted(self._advance_sweeps() | self._unblocked())]
+            if not again and not ledger.stirred:
+                break
+            await self._query(again)
+            await self._reconcile(again)
+        await self._submit()
+        self._advance_sweeps()
+
+    async def _reconcile(self, runs: list[Run]) -> None:
+        observer, around = self._observer, self._surroundings(runs)
         seen = await observer.look(runs, self._noted)
         now = self._world.now()
         planned = [
@@ -107,18 +122,21 @@ class Pass:
             stops = [action for before, step in planned if before.id not in stale for action in step.stops]
             await act.stop(self._world, stops, observer.queues)
 
-    async def _query(self, runs: list[Run], around: dict[str, Surroundings], now: float) -> None:
+    async def _query(self, runs: list[Run]) -> None:
         targets = {run.submission.target for run in runs if run.submission}
-        unsubmitted = (run for run in runs if not run.submission and run.definition.target not in targets)
-        for run in unsubmitted:
+        others = [run for run in runs if not run.submission and run.definition.target not in targets]
+        around, now = self._surroundings(others), self._world.now()
+        for run in others:
             if run.id in self._noted or planner.needs_queue(run, around.get(run.id, _ALONE), now):
                 targets.add(run.definition.target)
+        await self._ask(targets)
+        self._observer.find_strays(self._ledger.runs.values(), self._ledger.store.depots)
+
+    async def _ask(self, targets: set[Target]) -> None:
+        """Each scheduler is asked once a pass."""
         targets -= self._observer.queues.keys() | self._observer.failures.keys() | self._denied
         self._denied |= {target for target in targets if not self._may_ask(target)}
-        if targets - self._denied:
-            await self._observer.query(sorted(targets - self._denied))
-            owned = {self._observer.sighting(run) for run in self._ledger.runs.values() if run.submission}
-            self._observer.find_strays(owned, self._ledger.store.depots)
+        await self._observer.query(sorted(targets - self._denied))
 
     def _worth_planning(self, runs: list[Run]) -> list[Run]:
         observer, ledger = self._observer, self._ledger
@@ -197,10 +215,10 @@ class Pass:
                 # No runner will tell of a launch that failed, a job that can never start, or one still in doubt.
                 self._wakes["submitted"] = self._world.now() + 3
 
-    async def _collect(self) -> None:
+    async def _collect(self, *, purging: bool) -> None:
         store, now = self._ledger.store, self._world.now()
         try:
-            collected = collect.purge(self._ledger) + collect.collect_expired(store, now)
+            collected = (collect.purge(self._ledger) if purging else []) + collect.collect_expired(store, now)
             is_due = abs(now - store.get("housekeeping", 0)) > _HOUSEKEEPING_SECONDS
             if is_due:
                 store.set("housekeeping", now)
@@ -212,7 +230,7 @@ class Pass:
             return
         self._wakes["gc"] = now if collected else store.runs.next_expiry(now)
 
-    def _record(self, revision: int) -> None:
+    def _record(self, revision: int, *, with_estimates: bool) -> None:
         """How fresh the status is, and Slurm's estimates, which change too often to store with each run."""
         store, observer, now = self._ledger.store, self._observer, self._world.now()
         with self._ledger.transaction():
@@ -221,7 +239,7 @@ class Pass:
             if observer.queues or observer.failures:
                 answered = last.get("answered") if observer.failures else now
                 record |= {"asked": now, "answered": answered, "failure": "; ".join(observer.failures.values())}
-            if observer.queues:
+            if observer.queues and with_estimates:
                 waiting = (job for queue in observer.queues.values() for job in queue.sightings if job.start_time)
                 record["estimates"] = {job.token: job.start_time for job in waiting if job.state == "PENDING"}
             if self._acting and not self._denied:

@@ -39,6 +39,7 @@ class Submitter:
         self._waiting = {after.id: after for _, after in ready}
         self._gates = {line: Gate(*gate) for line, gate in ledger.store.get("gates", {}).items()}
         self._avoid = sorted(nodes.avoided(ledger.store.get("strikes", {}), world.now()))
+        self._lines: dict[str, str] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._runner = functools.cache(self._open)
         self._environment = functools.cache(read_environment)
@@ -47,7 +48,7 @@ class Submitter:
         """Returns when to try again, if anything was held back by the scheduler."""
         lines: dict[tuple[Target, str], list[str]] = {}
         for run in self._waiting.values():
-            lines.setdefault((run.definition.target, _line(run)), []).append(run.id)
+            lines.setdefault((run.definition.target, self._line(run)), []).append(run.id)
         gates = dict(self._gates)
         for (target, line), ids in lines.items():
             await self._serve(target, line, ids)
@@ -103,7 +104,7 @@ class Submitter:
         return gate.room(self._live(line), self._world.now()) if gate else None
 
     def _live(self, line: str) -> int:
-        return sum(run.submission is not None and _line(run) == line for run in self._ledger.runs.values())
+        return sum(run.submission is not None and self._line(run) == line for run in self._ledger.runs.values())
 
     async def _send(self, wave: list[Group]) -> list[tuple[Group, Reply]]:
         ledger, now, sent = self._ledger, self._world.now(), []
@@ -196,18 +197,19 @@ class Submitter:
         return install_runner(depot.path)
 
     def _held_back(self, run: Run, now: float) -> Run:
-        gate = self._gates.get(_line(run))
+        gate = self._gates.get(self._line(run))
         if gate and gate.probe > now:
             return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")
         if run.definition.parallel:
             return run._replace(reason="MaxParallel", message="")
         return run._replace(reason="SubmitDeferred", message="the scheduler is not answering; ctl will try again")
 
-
-def _line(run: Run) -> str:
-    """Runs that probably share a submit limit, so that one that is reached does not hold up the others."""
-    slurm = run.definition.spec.get("slurm", {})
-    return f"{run.definition.target[:2]} {slurm.get('account')} {slurm.get('partition')} {slurm.get('qos')}"
+    def _line(self, run: Run) -> str:
+        """Runs that probably share a submit limit, so that one that is reached does not hold up the others."""
+        if (known := run.definition).id not in self._lines:
+            slurm = known.spec.get("slurm", {})
+            self._lines[known.id] = repr((*known.target[:2], *map(slurm.get, ("account", "partition", "qos"))))
+        return self._lines[known.id]
 
 
 def _submitting(run: Run, submission: Submission, task: int | None) -> Run:
@@ -223,7 +225,9 @@ def _answered(run: Run, reply: Reply, now: float) -> Run:
         return run._replace(submission=own, collected=False, phase=Phase.QUEUED, reason="")
     if reply.answer is Answer.UNKNOWN:
         doubt = f"{reply.message}; looking for the job before trying again"
-        return run._replace(submission=own._replace(reason=reply.message), collected=False, message=doubt)
+        return run._replace(
+            submission=own._replace(reason=reply.message, is_strange=reply.is_strange), collected=False, message=doubt
+        )
     if reply.answer is Answer.REJECTED and own.shape == run.definition.shape:
         verdict = Verdict(
             Phase.FAILED,

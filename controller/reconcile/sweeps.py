@@ -97,10 +97,13 @@ def _scores(sweep: Sweep, members: Sequence[Run]) -> list[Change]:
 
 
 def _scored(run: Run, goal: Doc) -> Run:
-    if goal.get("logMatches"):
-        return run._replace(score=objective.from_log(goal, files.tail(run.folder.log(run.last_number))))
-    path = f"{run.folder.path}/{objective.METRICS_FILE}"
-    return run._replace(score=objective.from_metrics(goal, files.tail(path) if os.path.isfile(path) else None))
+    by_log = bool(goal.get("logMatches"))
+    path = run.folder.log(run.last_number) if by_log else f"{run.folder.path}/{objective.METRICS_FILE}"
+    # A score is read once, so a file system that stumbles must raise, and not pass for a missing file.
+    content = files.read_tail(path) if files.stamp(path) and os.path.isfile(path) else None
+    return run._replace(
+        score=objective.from_log(goal, content or "") if by_log else objective.from_metrics(goal, content)
+    )
 
 
 def _journal(sweep: Sweep) -> str:

@@ -39,4 +39,4 @@ class World:
         await asyncio.to_thread(work, *arguments)
 
     def records(self, run: Run) -> Records:
-        return folders.read_records(run)
+        return folders.read_records(run, self.workspace.path)

@@ -21,7 +21,9 @@ def find(rules: Optional[Checkpointing], run_dir: str, values: Values) -> list[C
         return []
     literal = {name: glob.escape(text(value)) for name, value in values.items()}
     found = []
-    for match in glob.glob(os.path.join(glob.escape(run_dir), fill(rules.path, literal)), recursive=True):
+    for match in glob.glob(
+        os.path.join(glob.escape(run_dir), os.path.expanduser(fill(rules.path, literal))), recursive=True
+    ):
         path = os.path.normpath(match)
         try:
             if _is_complete(path, rules):

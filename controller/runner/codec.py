@@ -18,11 +18,11 @@ _REQUIRED = object()
 
 def encode(record: Any, without: tuple[str, ...] = ()) -> Doc:
     kind: Any = type(record)
-    return {
-        name: convert(value) if convert and value is not None else value
-        for (name, default, convert), value in zip(_encoders(kind), record)
-        if value is not default and value != default and name not in without
-    }
+    data = {}
+    for at, name, default, convert in _encoders(kind, without):
+        if (value := record[at]) is not default and value != default:
+            data[name] = convert(value) if convert and value is not None else value
+    return data
 
 
 def decode(kind: type[T], data: Doc, given: Optional[Doc] = None) -> T:
@@ -37,9 +37,11 @@ def decode(kind: type[T], data: Doc, given: Optional[Doc] = None) -> T:
 
 
 @functools.cache
-def _encoders(kind: Any) -> list[tuple[str, Any, Optional[Convert]]]:
-    defaults = kind._field_defaults
-    return [(name, defaults.get(name, _REQUIRED), _encoder(hint)) for name, hint in kind.__annotations__.items()]
+def _encoders(kind: Any, without: tuple[str, ...]) -> list[tuple[int, str, Any, Optional[Convert]]]:
+    fields, defaults = enumerate(kind.__annotations__.items()), kind._field_defaults
+    return [
+        (at, name, defaults.get(name, _REQUIRED), _encoder(hint)) for at, (name, hint) in fields if name not in without
+    ]
 
 
 @functools.cache

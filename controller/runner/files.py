@@ -68,12 +68,17 @@ def stamp(path: str) -> Optional[tuple[int, int, int]]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
+def read_tail(path: str, size: int = TAIL_BYTES) -> str:
+    """The end of a file that may be huge."""
+    with open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size).decode(errors="replace")
+
+
 def tail(path: str, size: int = TAIL_BYTES) -> str:
-    """The end of a file that may be huge or missing."""
+    """The same, where a file that cannot be read is as good as an empty one."""
     try:
-        with open(path, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-            return file.read(size).decode(errors="replace")
+        return read_tail(path, size)
     except OSError:
         return ""
 

@@ -44,6 +44,13 @@ class Keeper:
         self._next_beat = time.monotonic() + BEAT_SECONDS
 
     def run(self) -> int:
+        # A step can take minutes to start, in which this attempt was silent and may have been given up for dead.
+        task = self._task
+        if task.beats:
+            task.folder.beat(task.attempt)
+        if task.folder.is_superseded(task.attempt):
+            self._channel.send({"event": "exited", "code": None})
+            return 0
         processes.adopt_orphans()
         pid = os.fork()
         if pid == 0:

@@ -30,8 +30,8 @@ def typed(value: Any) -> Any:
 
 def text(value: Any) -> str:
     """The value as the user wrote it. Lists and maps become JSON."""
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
     if is_as_typed(value):
         return str(value[AS_TYPED])
     return "" if value is None else json.dumps(typed(value), ensure_ascii=False)

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from controller.manifests.problems import Problem
-from controller.model.definition import Definition, Origin
+from controller.model.definition import Context, Definition, Origin
 from controller.model.errors import CtlError, Refused
 from controller.model.run import OVER, Event, Phase, Role, Run
 from controller.model.sweep import Sweep, grid_size
 from controller.plan import edits, sweeps
 from controller.plan.edits import Edit, Effect, Wanted
 from controller.reconcile.admit import admit, record_aliases
+from controller.reconcile.folders import is_same_project
 from controller.runner.codec import Doc
 from controller.service import driving
 from controller.service.catalog import Catalog, Entry
@@ -167,14 +168,8 @@ class _Draft:
             self.moves_work = True
         if edit.effect is Effect.UNDECIDED:
             self.undecided.append(entry.manifest.problem((), _UNDECIDED.format("its run is", flag=self._options.flag)))
-        elif (
-            not run.context.snapshot
-            and run.context.project != entry.origin.project
-            and not os.path.isdir(run.context.project)
-        ):
-            run = run._replace(
-                context=self._contexts.make(entry.origin, new, run.context.root)
-            )  # the project has moved
+        elif _has_moved(run.context, entry.origin):
+            run = run._replace(context=self._contexts.make(entry.origin, new, run.context.root))
         self._runs += [each for each in (edit.retired, run) if each and each != present]
         before = present and _shown(present.definition.written, present.definition.labels)
         self._note_change(
@@ -195,7 +190,7 @@ class _Draft:
             return self._complain(entry, "a Job has this name; rename the Sweep, or delete the Job")
         if old and self._is_held(entry, old.origin):
             return None
-        moved = old is None or old.trial.work != parts.trial.work
+        moved = old is None or old.trial.work != parts.trial.work or _has_moved(old.context, entry.origin)
         context = (
             old.context if old and not moved else self._contexts.make(entry.origin, parts.trial, parts.trial.roots[0])
         )
@@ -206,6 +201,9 @@ class _Draft:
             context=context,
             **parts._asdict(),
         )
+        if old and _has_moved(old.context, entry.origin):
+            members = self._store.runs.of_sweep(old.name)
+            self._runs += [run._replace(context=context._replace(root=run.context.root)) for run in members]
         if (suspend := manifest.spec.get("suspend")) is not None:
             new = new._replace(suspended=suspend)
         changed = old is None or new._replace(origin=old.origin) != old
@@ -311,15 +309,11 @@ class _Draft:
             new = self._catalog.definer.define(old.written, old.labels, _wishes(old))
         except CtlError as error:
             raise CtlError(f"{who} depends on these Profiles: {error}") from None
-        self._catalog.recheck(who, new.spec, sweep)
+        self._catalog.recheck(who, new, sweep)
         return new
 
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
-        """A spec that was moved, alone or with its project, is still its own."""
-        mine = entry.origin
-        if holder.project == mine.project or (not holder.source and not mine.source and holder.file == mine.file):
-            return False
-        if not holder.source and not mine.source and not (os.path.exists(holder.file or holder.project)):
+        if is_same_project(holder, entry.origin):
             return False
         kind = entry.manifest.kind.lower()
         self._complain(
@@ -334,6 +328,10 @@ class _Draft:
     def _note_change(self, entry: Entry, before: Doc | None, after: Doc, changed: bool, effect: str = "") -> None:
         verb = "created" if before is None else "configured" if changed else "unchanged"
         self.changes.append(Change(entry.manifest.kind.lower(), entry.name, verb, str(effect), before, after))
+
+
+def _has_moved(context: Context, origin: Origin) -> bool:
+    return not context.snapshot and context.project != origin.project and not os.path.isdir(context.project)
 
 
 def _shown(spec: Doc, labels: Doc) -> Doc:

@@ -108,9 +108,10 @@ class Catalog:
         if problems := [*self.problems, *(problem for some in more for problem in some)]:
             raise Refused(sorted(problems, key=lambda problem: problem[:2]))
 
-    def recheck(self, who: str, spec: Doc, sweep: Doc | None = None) -> None:
+    def recheck(self, who: str, definition: Definition, sweep: Doc | None = None) -> None:
         """For what this apply does not name, but changes through a Profile."""
-        for path, message in check_job(spec, sample_points(sweep, spec) if sweep else [{}]):
+        points = sample_points(sweep, definition.spec) if sweep else [{}]
+        for path, message in check_job(definition.spec, points, definition.origins):
             raise CtlError(f"with these Profiles, {who} would be invalid: {Problem('', 0, path, message)}")
 
     def _check_profile(self, entry: Entry) -> None:
@@ -131,7 +132,7 @@ class Catalog:
     def _check_job(self, entry: Entry) -> None:
         definition = self.definer.define(entry.manifest.spec, entry.manifest.labels, self._wishes)
         self.jobs[entry.name] = definition
-        if not self._report(self.problems, entry, check_job(definition.spec), definition):
+        if not self._report(self.problems, entry, check_job(definition.spec, inherited=definition.origins), definition):
             self._report(self.misfits, entry, self._misfits(entry, definition, {}), definition)
 
     def _check_sweep(self, entry: Entry) -> None:
@@ -147,7 +148,9 @@ class Catalog:
         trial = self.definer.define(spec["template"], {}, self._wishes)
         points = sample_points(spec, trial.spec)
         overridden = [{**points[0], **((spec.get("promote") or {}).get("params") or {})}]
-        faults = self._report(self.problems, entry, check_job(trial.spec, points + overridden), trial, inside)
+        faults = self._report(
+            self.problems, entry, check_job(trial.spec, points + overridden, trial.origins), trial, inside
+        )
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
         faults += self._report(self.problems, entry, _shared_checkpoints(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):

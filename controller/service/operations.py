@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from controller.model.definition import Context, Definition, Profile
 from controller.model.errors import CtlError
-from controller.model.run import OVER, Event, Phase, Role, Run
+from controller.model.run import OVER, Event, Phase, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.plan import edits
 from controller.plan.edits import Wanted
+from controller.plan.sweeps import Members
 from controller.reconcile import folders
 from controller.reconcile.sweeps import forget_search
 from controller.service.contexts import Contexts
@@ -99,12 +100,10 @@ class Operator:
         context = self.context(work)
         if isinstance(work, Run):
             return Outcome("rerun", self._anew(work, context))
-        members = [run for run in self._store.runs.of_sweep(work.name) if run.role is not Role.POOL]
-        runs = [
-            each
-            for run in members
-            for each in (self._anew(run, context) if run.role is Role.TRIAL else [edits.retired(run)])
-        ]
+        members = Members.of(self._store.runs.of_sweep(work.name))
+        runs = [each for run in members.trials for each in self._anew(run, context)]
+        if members.promoted:  # should the same point win again, it is run anew too
+            runs.append(self._anew(members.promoted, context)[0])
         return Outcome(
             "rerun",
             runs,

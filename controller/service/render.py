@@ -15,6 +15,7 @@ from controller.plan.batches import Group
 from controller.plan.edits import Wanted
 from controller.reconcile.orders import compose
 from controller.runner import program
+from controller.runner.budget import budgets
 from controller.runner.codec import Doc
 from controller.runner.slurm_host import srun_arguments
 from controller.service.catalog import Catalog
@@ -71,6 +72,11 @@ def _rendered(wanted: Wanted, context: Context) -> Doc:
         "workingDir": values["workingDir"],
         "sbatch": None if in_pool else sbatch_arguments(batch),
         "srun": None if in_pool else srun_arguments(launch, values),
+        "restart": {
+            "signal": order.policy.signal,
+            "lead": order.policy.lead(launch.time) if order.policy.checkpoint else None,
+            **{each.field: each.limit for each in budgets((), order.policy)},
+        },
         "setup": launch.setup or None,
         "command": command,
         "env": program.attempt_environment(launch, values) | changes | secrets,

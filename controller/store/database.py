@@ -86,6 +86,7 @@ class Database:
 
                 migrate(connection)
             connection.isolation_level = None
+            connection.execute("PRAGMA cache_size = -32000")  # KB
             self._connection, self._inode = connection, _inode(self.path) if self.path else 0
             self.opened += 1
         return self._connection

@@ -16,9 +16,9 @@ def m001_first_format(db: Database) -> None:
         db.table(name).create({"key": str, "body": str}, pk="key")
     db.table("sweeps").create({"key": str, "active": int, "revision": int, "body": str}, pk="key")
     runs = {"id": str, "job": str, "sweep": str, "role": str, "current": int, "active": int, "phase": str}
-    runs |= {"revision": int, "collect_at": float, "definition": str, "context": str, "body": str}
+    runs |= {"created": float, "revision": int, "collect_at": float, "definition": str, "context": str, "body": str}
     db.table("runs").create(runs, pk="id")
-    for columns in (["job"], ["sweep", "current", "role", "phase"], ["revision"]):
+    for columns in (["sweep", "current", "role", "phase"], ["revision"]):
         db.table("runs").create_index(columns)
     db.execute("CREATE INDEX runs_active ON runs (active) WHERE active")
     db.execute("CREATE INDEX runs_expiring ON runs (collect_at) WHERE collect_at IS NOT NULL")

@@ -7,15 +7,34 @@ from typing import Any, TypeVar
 
 from controller.model.definition import Context, Definition, digest
 from controller.model.errors import StoreError
-from controller.model.run import Phase, Run
+from controller.model.run import Phase, Role, Run
 from controller.plan.retention import collect_at
-from controller.runner.codec import decode, encode
+from controller.runner.codec import Doc, decode, encode
 from controller.store.database import Database
 
 T = TypeVar("T", Definition, Context)
 
-_COLUMNS = "id, job, sweep, role, current, active, phase, revision, collect_at, definition, context, body"
-_PUT = f"INSERT OR REPLACE INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+# Fields that have a column are not repeated in the body.
+_IN_COLUMNS = ("id", "job", "sweep", "role", "phase", "created", "definition", "context")
+_CHANGING = (
+    "sweep",
+    "role",
+    "phase",
+    "created",
+    "definition",
+    "context",
+    "current",
+    "active",
+    "revision",
+    "collect_at",
+    "body",
+)
+_PUT = f"""INSERT INTO runs (id, job, {", ".join(_CHANGING)}) VALUES (?, ?{", ?" * len(_CHANGING)})
+           ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
+# A run's id starts with its Job's name and a dash, so Jobs need no index of their own.
+_OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
+                        WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
+_ROLES, _PHASES = {role.value: role for role in Role}, {phase.value: phase for phase in Phase}
 _MOST_CACHED = 20_000
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -40,11 +59,10 @@ class Runs:
         return {run.id: run for run in self._where("id IN (SELECT value FROM json_each(?))", _compact(list(ids)))}
 
     def current(self, jobs: Iterable[str]) -> dict[str, Run]:
-        found = self._where("job IN (SELECT value FROM json_each(?)) AND +current", _compact(list(jobs)))
-        return {run.job: run for run in found}
+        return {run.job: run for run in self._where(f"{_OF_JOBS} AND +current", _compact(list(jobs)))}
 
     def of_job(self, job: str) -> list[Run]:
-        return self._where("job = ?", job)
+        return self._where(_OF_JOBS, _compact([job]))
 
     def of_sweep(self, sweep: str, *, retired_too: bool = False, resting_only: bool = False) -> list[Run]:
         """With an empty name, the Jobs that belong to no sweep."""
@@ -75,7 +93,7 @@ class Runs:
         return Counter(dict(self._db.query(sql, sweep, "trial" if sweep else "job")))
 
     def names(self, prefix: str, limit: int) -> list[str]:
-        sql = "SELECT job FROM runs WHERE job >= ? AND job < ? AND current ORDER BY sweep != '', job LIMIT ?"
+        sql = "SELECT job FROM runs WHERE id >= ? AND id < ? AND current ORDER BY sweep != '', job LIMIT ?"
         return [name for (name,) in self._db.query(sql, prefix, prefix + "~", limit)]
 
     def put(self, runs: Sequence[Run], revision: int) -> None:
@@ -93,7 +111,7 @@ class Runs:
         """Their folders still speak for them, should their specs come back."""
         retired = "NOT current AND NOT active AND collect_at IS NULL"
         self._db.execute(
-            f"DELETE FROM runs WHERE {retired} AND coalesce(json_extract(body, '$.finished'), json_extract(body, '$.created')) < ?",
+            f"DELETE FROM runs WHERE {retired} AND coalesce(json_extract(body, '$.finished'), created) < ?",
             before,
         )
         self._db.execute(
@@ -102,15 +120,19 @@ class Runs:
 
     def _where(self, condition: str, *arguments: Any) -> list[Run]:
         with self._db.transaction(write=False):
-            rows = self._db.query(f"SELECT definition, context, body FROM runs WHERE {condition}", *arguments)
+            rows = self._db.query(f"SELECT {', '.join(_IN_COLUMNS)}, body FROM runs WHERE {condition}", *arguments)
             try:
-                return [self._run(*row) for row in rows]
-            except (ValueError, TypeError, IndexError) as error:
+                bodies = json.loads(f"[{','.join(row[-1] for row in rows)}]")  # one call is far quicker than many
+                return [self._run(row, body) for row, body in zip(rows, bodies, strict=True)]
+            except (ValueError, TypeError, LookupError) as error:
                 raise StoreError(self._db.damaged(f"a run's record cannot be read: {error}")) from None
 
-    def _run(self, definition: str, context: str, body: str) -> Run:
-        shared = {"definition": self._document(Definition, definition), "context": self._document(Context, context)}
-        return decode(Run, json.loads(body), shared)
+    def _run(self, row: tuple[Any, ...], body: Doc) -> Run:
+        columns = dict(zip(_IN_COLUMNS, row, strict=False))
+        columns["role"], columns["phase"] = _ROLES[columns["role"]], _PHASES[columns["phase"]]
+        columns["definition"] = self._document(Definition, columns["definition"])
+        columns["context"] = self._document(Context, columns["context"])
+        return decode(Run, body, columns)
 
     def _document(self, kind: type[T], key: str) -> T:
         if key not in self._documents:
@@ -123,6 +145,6 @@ class Runs:
 
 
 def _row(run: Run, revision: int, context: str) -> tuple[Any, ...]:
-    body = _compact(encode(run, without=("definition", "context")))
-    finding = (run.id, run.job, run.sweep, run.role.value, run.current, run.is_active, run.phase.value)
-    return (*finding, revision, collect_at(run), run.definition.id, context, body)
+    # sqlite3 looks up an adapter for anything but a plain str, int or float, which takes longer than the insert.
+    shown = (run.id, run.job, run.sweep, str(run.role), str(run.phase), run.created, run.definition.id, context)
+    return (*shown, int(run.current), int(run.is_active), revision, collect_at(run), _compact(encode(run, _IN_COLUMNS)))

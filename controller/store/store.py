@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from controller.model.definition import Profile
+from controller.model.errors import StoreError
 from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
@@ -159,7 +160,12 @@ class Store:
             old, new = self.get("home"), self.workspace.path
             if old is None:
                 self.set("born", time.time())
-            elif not os.path.exists(f"{old}/ctl.db"):
+            elif os.path.exists(f"{old}/ctl.db"):
+                if not os.path.samefile(old, new):
+                    remedy = "remove ctl.db and site.json from the copy, and apply your specs there"
+                    raise StoreError(f"{new} is a copy of {old}, and would act on the original's runs; {remedy}")
+                return
+            else:
                 moved = (json.dumps(f"{old}/")[:-1], json.dumps(f"{new}/")[:-1])
                 for table in ("meta", "documents", "sweeps", "runs", "sources"):
                     self.db.execute(f"UPDATE {table} SET body = replace(body, ?, ?)", *moved)

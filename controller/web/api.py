@@ -12,8 +12,7 @@ from starlette.routing import Route
 
 from controller.manifests.writer import to_json
 from controller.model.errors import CtlError, NotFound
-from controller.model.run import Phase, Run
-from controller.model.sweep import Sweep
+from controller.model.run import Phase
 from controller.runner.codec import Doc
 from controller.runner.values import text
 from controller.service import driving, logs, results, story, views

@@ -45,7 +45,7 @@ def start(workspace: Workspace, address: str) -> Listening:
         listener = socket.create_server((host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise CtlError(
-            f"cannot listen on {host}:{port}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}; choose another, or port 0"
+            f"cannot listen on {host}:{port}: {str(error.strerror).partition(' (')[0]}; choose another, or port 0"
         ) from None
     token = _token(workspace)
     # No access log, since the dashboard's link holds the token.
@@ -63,7 +63,8 @@ def application(store: Store, token: str) -> ASGIApp:
         return PlainTextResponse("ok\n")
 
     async def refusal(_: Request, error: Exception) -> Response:
-        return JSONResponse({"error": str(error)}, {NotFound: 404, StoreError: 503}.get(type(error), 400))
+        status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreError) else 400
+        return JSONResponse({"error": str(error)}, status)
 
     routes = [
         Route("/", page.dashboard),

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+from controller.backends.slurm.parsing import SQUEUE_FORMAT
 from controller.model.run import Phase
 from controller.runner.budget import Verdict
 from controller.runner.records import Attempt, Outcome
@@ -136,7 +137,7 @@ def quiet_pass(bench):
         "--array",
         "--noheader",
         "-O",
-        "JobID:|,State:|,Reason:|,Name:|",
+        SQUEUE_FORMAT,
     )
     bare, process = bench.compare(lambda: timed(project, *squeue), lambda: timed(project, CTL, "reconcile"))
     rpcs = bench.rpcs("REQUEST_JOB_\\w*INFO\\w*")
@@ -291,7 +292,7 @@ def busy(bench):
         pool={"nodes": 4, "cpusPerNode": 8},
     )
     project.serve("--interval", "30")
-    rpcs, begun, gets = bench.rpcs("REQUEST_JOB_USER_INFO"), time.time(), []
+    rpcs, begun, gets = bench.rpcs("REQUEST_JOB_(?:USER_)?INFO"), time.time(), []
     project.apply()
     while project.store().sweeps.get("s").phase is not Phase.SUCCEEDED:
         gets.append(timed(project, CTL, "get"))

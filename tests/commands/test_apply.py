@@ -121,8 +121,14 @@ def test_two_workspaces_never_share_a_run_folder(local, tmp_path):
     local.job("a", command=["true"])
     local.apply("--wait")
     assert "belongs to the workspace" in local.apply("--state", tmp_path / "other", code=1).stderr
+    assert "belongs to the workspace" in local.ctl("retry", "a", "--state", tmp_path / "other", code=1).stderr
     local.ctl("delete", "a", "--purge", "--state", tmp_path / "other")
     assert local.folder("a").exists()
+
+    local.job("a", command=["true"], retain={"succeeded": "0"})
+    local.apply()
+    local.until(lambda: local.ctl("gc") and not local.folder("a").exists())
+    assert "belongs to the workspace" in local.apply("--state", tmp_path / "third", code=1).stderr
 
 
 def test_a_project_that_is_moved_repeats_nothing(local):
@@ -130,7 +136,7 @@ def test_a_project_that_is_moved_repeats_nothing(local):
     local.apply("--wait")
     local.until(lambda: local.ctl("reconcile") and not local.store().runs.any_active())
     local.path = local.path.rename(local.path.with_name("moved"))
-    local.state = local.path / "state"
+    local.state, local.gate = local.path / "state", local.path / "gate"
     assert local.apply("--wait").stdout == "job/a unchanged\n"
     assert local.ctl("logs", "a").stdout == "once\n"
 
@@ -306,3 +312,49 @@ def test_results(local):
     winner = local.ctl("results", "s", "--best").stdout
     assert yaml.safe_load(winner)["spec"]["params"]["name"] == "negative"
     local.ctl("apply", "-", "--wait", stdin=winner)
+
+
+def test_a_run_is_never_taken_for_other_work_than_it_did(local, tmp_path):
+    local.resumable("a", "--tag", "first")
+    local.apply()
+    local.started("a")
+    local.resumable("a", "--tag", "second")
+    local.apply("--keep-run")
+    local.finish()
+    local.resumable("a", "--tag", "first")
+    local.apply("--wait")
+    assert [each["tag"] for each in local.journal("a", "finish")] == ["first"]
+
+    folder = local.folder("a")
+    shutil.copytree(local.path / "specs", tmp_path / "other")
+    local.ctl("delete", "a")
+    local.ctl("apply", ".", "--wait", "--state", local.state, cwd=tmp_path / "other")
+    assert local.folder("a") != folder
+    local.ctl("delete", "a")
+    local.apply()
+    assert local.folder("a") == folder
+
+
+def test_a_copied_state_folder_is_refused_until_it_is_its_own(local, tmp_path):
+    local.job("a", command=["true"])
+    local.apply("--wait")
+    local.run("cp", "-a", local.state, copy := tmp_path / "copy")
+    assert "is a copy of" in local.ctl("delete", "a", "--purge", "--state", copy, code=1).stderr
+    local.run("rm", copy / "ctl.db", copy / "site.json")
+    local.apply("--wait", "--state", copy)
+    local.ctl("delete", "a", "--purge", "--state", copy)
+    assert local.folder("a").exists()
+
+
+def test_a_new_objective_keeps_the_best_that_is_left_and_rerun_promotes_again(local):
+    script = (
+        """echo '{"loss": ${{ params.x }}, "error": 10${{ params.x }}}' >${{ run.dir }}/metrics.json; echo >>count"""
+    )
+    spec = {"template": {"command": script}, "grid": {"x": [1, 2, 3]}, "retain": {"best": 1}, "promote": {}}
+    for metric in ("loss", "error"):
+        local.sweep("s", objective={"metric": metric}, **spec)
+        local.apply("--wait")
+    assert local.status("s")["best"]["value"] == 101 and local.folder(local.status("s")["best"]["name"]).exists()
+    local.ctl("rerun", "s")
+    local.ctl("wait")
+    assert (local.path / "count").read_text() == "\n" * 8

@@ -1,5 +1,6 @@
 """A program that saves and exits 0 when warned finishes, with the right outcomes, whatever interrupts it."""
 
+import itertools
 import os
 import signal
 
@@ -196,7 +197,7 @@ def test_time_suspended_by_slurm_is_no_hang(on_slurm, cluster):
     on_slurm.until(
         lambda: (
             (times := list(map(int, beats.read_text().split())))
-            and any(b - a > 8 for a, b in zip(times, times[1:], strict=False))
+            and any(b - a > 8 for a, b in itertools.pairwise(times))
         )
     )
     on_slurm.finish()

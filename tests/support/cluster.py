@@ -65,7 +65,7 @@ class Cluster:
     def calls(self, rpc=r"REQUEST_\w+"):
         """How many of these slurmctld has been sent, sdiag's own aside."""
         counts = re.findall(rf"^\s*({rpc})\s+\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.M)
-        return sum(int(count) for name, count in counts if "STATS" not in name and "COMPLETE" not in name)
+        return sum(int(count) for name, count in counts if "STATS" not in name and "REGISTRATION" not in name)
 
     def clear(self):
         self.run("scancel", "--me", check=False)

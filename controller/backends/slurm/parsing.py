@@ -1,5 +1,6 @@
 """What squeue, sacct and sbatch print, and the lists of array tasks that Slurm reads and writes."""
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -24,6 +25,7 @@ def is_ours(name: str) -> bool:
     return re.fullmatch(_NAME, name) is not None
 
 
+@functools.lru_cache(maxsize=1)  # the answer is often the same as the last
 def parse_squeue(output: str) -> list[Sighting]:
     sightings = []
     for job_id, tasks, state, restarts, code, start, nodes, reason, name in _SQUEUE_ROW.findall(output):

@@ -11,13 +11,16 @@ _ANSWERS = (
         r"temporarily (unable|unavailable|disabled)|queue is full|\(inactive or drain\)|submissions disabled",
         Answer.DEFERRED,
     ),
-    (r"Socket timed out|Zero Bytes|Unable to contact|onnection|ommunication|Unexpected message", Answer.UNKNOWN),
+    (
+        r"Socket timed out|Zero Bytes|Unable to contact|Connection (reset|refused|timed)|Communication \w+ failure|Unexpected message",
+        Answer.UNKNOWN,
+    ),
     (r"uthentication|[Mm]unge|configuration (file|source)|DNS SRV|standby mode|Protocol", Answer.DEFERRED),
     (
         r"[Ii]nvalid|unrecognized option|requires an argument|ambiguous|doesn't allow an argument|not permitted"
         r"|Requested .* (not available|not supported|not usable|unavailable)|can ?not be satisfied|violates"
         r"|More processors requested|[Aa]ccess.*denied|mutually exclusive|No partition specified|Unspecified error"
-        r"|exceeds|[Mm]ust (be|specify)|is required|Job dependency problem|too long|[Uu]nknown key",
+        r"|exceeds|[Mm]ust (be|specify)|is required|specification required|unsupported|Job dependency problem|too long|[Uu]nknown key",
         Answer.REJECTED,
     ),
 )
@@ -29,5 +32,5 @@ def classify(words: str) -> Reply:
         for line in words.splitlines()
     )
     message = "; ".join(line for line in lines if line and "--help" not in line)[-600:]
-    answer = next((answer for pattern, answer in _ANSWERS if re.search(pattern, words)), Answer.UNKNOWN)
-    return Reply(answer, message=message or "no reason given")
+    answer = next((answer for pattern, answer in _ANSWERS if re.search(pattern, words)), None)
+    return Reply(answer or Answer.UNKNOWN, message=message or "no reason given", is_strange=answer is None)

@@ -1,0 +1,145 @@
+"""State in, state out. Cases that take hours, or a file system that the sandbox lacks."""
+
+import pytest
+
+from controller.model import resolve
+from controller.model.definition import Context, Target, define
+from controller.model.queue import Sighting
+from controller.model.run import Phase, Run, Submission
+from controller.plan import nodes, restarts
+from controller.plan.runs import is_quiet, plan
+from controller.plan.seen import Cancel, Records, Revoke, Seen, Stray, Surroundings
+from controller.reconcile.observe import Queue
+from controller.runner.codec import decode, encode
+from controller.runner.records import Attempt, Outcome
+
+SLURM = Target("slurm")
+
+
+def submitted(state="RUNNING", **spec):
+    spec = {"command": ["x"], "checkpoint": {}, **spec}
+    known = define(spec, spec, SLURM, ("/runs",))
+    own = Submission("t1", SLURM, 0, known.work, known.shape, known.policy, job_id="7", state=state)
+    return Run(
+        "a-1", "a", known, Context("/runs", "tag", "me", "/", "env"), 0, submission=own, checked=True, observed=1
+    )
+
+
+def attempt(number=1, outcome=None, **more):
+    return Attempt(number, "t1", None, "7", number - 1, outcome=outcome, end_time=5 if outcome else None)._replace(
+        **more
+    )
+
+
+def step(run, now, *records, state=None, answered=True, **seen):
+    sighting = (
+        Sighting("t1", None, "7", state, restarts=seen.pop("restarts", 0), reason=seen.pop("reason", ""))
+        if state
+        else None
+    )
+    view = Seen(now if answered else None, sighting, records=Records(records), **seen)
+    return plan(run, resolve.policy(run.definition), view, Surroundings(), now)
+
+
+def test_twenty_preemptions_cost_no_failure():
+    run = step(submitted(), 1, *(attempt(n, Outcome.PREEMPTED) for n in range(1, 21)), state="PENDING", restarts=20).run
+    assert (run.phase, run.not_before) == (Phase.QUEUED, 0)
+    assert step(run, 2, attempt(21, Outcome.SUCCEEDED), state="COMPLETED", restarts=20).run.phase is Phase.SUCCEEDED
+
+
+def test_an_hour_of_silence_changes_nothing():
+    run = step(submitted(), 0, attempt(), state="RUNNING").run
+    for now in range(30, 3600, 30):
+        assert step(run, now, answered=False)[:4] == (run, (), (), False)
+
+
+def test_lost_takes_two_answers_and_two_minutes():
+    run = step(submitted(), 1000, attempt()).run
+    assert step(run, 1030, state="RUNNING").run.submission.missing_since is None  # one empty answer was a glitch
+    assert step(run, 1119).run.submission
+    lost = step(run, 1120)
+    assert (lost.run.attempts[0].outcome, lost.run.reason, len(lost.let_go)) == (Outcome.LOST, "BackOff", 1)
+
+
+@pytest.mark.parametrize("state", [None, "COMPLETED"])
+def test_an_end_record_that_shows_up_a_minute_late(state):
+    run = step(submitted(), 0, attempt(), state=state).run
+    waiting = step(run, 59, state=state)
+    assert (waiting.run.reason, waiting.ready) == ("AwaitingRecord", False)
+    assert step(waiting.run, 60, attempt(1, Outcome.SUCCEEDED), state=state).run.phase is Phase.SUCCEEDED
+
+
+def test_completed_alone_is_never_success():
+    run = step(step(submitted(), 0, attempt(), state="COMPLETED").run, 500, state="COMPLETED").run
+    assert run.attempts[0].outcome is Outcome.LOST and run.phase is Phase.PENDING
+
+
+@pytest.mark.parametrize(
+    ("state", "outcome"),
+    [
+        ("TIMEOUT", "TimeLimit"),
+        ("PREEMPTED", "Preempted"),
+        ("NODE_FAIL", "NodeFailure"),
+        ("OUT_OF_MEMORY", "OutOfMemory"),
+        ("CANCELLED", "Cancelled"),
+    ],
+)
+def test_with_no_end_record_slurms_state_closes_the_attempt(state, outcome):
+    assert (
+        step(submitted(), 9, attempt(), accounted=Sighting("t1", None, "7", state)).run.attempts[0].outcome == outcome
+    )
+
+
+def test_another_job_under_our_id_is_not_ours():
+    assert Queue([Sighting("other", None, "7", "COMPLETED")], 0).find(submitted().submission) is None
+
+
+def test_sixteen_hours_behind_a_quota():
+    run = step(submitted("PENDING"), 0, state="PENDING", reason="QOSGrpGRES").run
+    assert "at a quota" in run.message and is_quiet(run, Sighting("t1", None, "7", "PENDING", "QOSGrpGRES"))
+    assert step(run, 16 * 3600, state="PENDING", reason="QOSGrpGRES")[:4] == (run, (), (), False)
+
+
+def test_a_late_twin_that_holds_the_claim_is_adopted_and_the_other_cancelled():
+    run = submitted("PENDING")
+    twin = Stray(Sighting("t0", None, "6", "RUNNING"), run.submission._replace(token="t0", job_id="6"), revoked=False)
+    result = step(run, 9, attempt(token="t0", job_id="6"), state="PENDING", strays=(twin,))
+    assert (result.run.submission.job_id, result.run.phase) == ("6", Phase.RUNNING)
+    assert [(type(each), each[1][0] if isinstance(each, Cancel) else each.token) for each in result.stops] == [
+        (Revoke, "t1"),
+        (Cancel, "t1"),
+    ]
+
+
+def test_backoff_doubles_to_a_cap_and_survives_a_clock_that_jumps():
+    run = submitted(restart={"errors": 99})
+    policy = resolve.policy(run.definition)
+    waits = [
+        restarts.backoff(run._replace(attempts=tuple(attempt(n + 1, Outcome.ERROR) for n in range(count))), policy)
+        for count in (1, 2, 3, 20)
+    ]
+    assert waits == [10, 20, 40, 600]
+    assert step(run._replace(submission=None, not_before=1e9), 100).ready
+    assert step(step(run, 1e9, attempt()).run, 100).run.submission.missing_since == 100
+    assert step(step(run, 0, attempt(), state="RUNNING").run, 1e9).run.submission  # a jump forward is still one answer
+
+
+def test_bad_nodes_are_avoided_for_a_while_and_up_to_a_bound():
+    strikes = {f"n{number}": [0, number] for number in range(20)} | {"once": [5]}
+    assert len(nodes.avoided(strikes, 100)) == 8 and "once" not in nodes.avoided(strikes, 100)
+    assert nodes.avoided(strikes, 3601) == {}
+
+
+def test_a_new_optional_field_changes_no_stored_run():
+    run = step(submitted(), 1, attempt(1, Outcome.PREEMPTED), state="PENDING", restarts=1).run
+    stored = encode(run)
+    assert "held" not in stored and decode(Run, {**stored, "from_a_later_release": 1}) == run
+    assert run.definition.work == "01f8dd5ab097ada1ad5d"  # a run's id depends on this, so it must never change
+
+
+@pytest.mark.parametrize("is_strange", [True, False])
+def test_an_error_that_we_do_not_know_is_not_retried_for_ever(is_strange):
+    run = submitted("PENDING", restart={"nodeFailures": 0})
+    run = run._replace(submission=run.submission._replace(job_id="", reason="no", is_strange=is_strange))
+    result = step(step(run, 0).run, 30)
+    assert (result.run.phase is Phase.FAILED, result.ready, len(result.let_go)) == (is_strange, not is_strange, 1)

@@ -1,0 +1,93 @@
+import math
+
+import pytest
+
+from controller.model.definition import digest
+from controller.model.sweep import trial_name
+from controller.plan import objective, search
+from controller.runner import slots
+from controller.runner.dispatcher import Dispatcher
+from controller.runner.slots import Need, Slots
+from controller.runner.spool import Batch, Spool
+
+
+def branin(x, y):
+    return (
+        (y - 5.1 / (4 * math.pi**2) * x * x + 5 / math.pi * x - 6) ** 2
+        + 10 * (1 - 1 / (8 * math.pi)) * math.cos(x)
+        + 10
+    )
+
+
+def best_of_40(method, seed):
+    spec = {
+        "search": {
+            "method": method,
+            "seed": seed,
+            "space": {"x": {"min": -5.0, "max": 10.0}, "y": {"min": 0.0, "max": 15.0}},
+        }
+    }
+    asked, results = [], {}
+    for _ in range(40):
+        asked += search.propose(spec, asked, results, 1)
+        results[digest(asked[-1])] = branin(**asked[-1])
+    return min(results.values())
+
+
+def test_tpe_beats_random_on_branins_function():
+    wins = sum(best_of_40("tpe", seed) < best_of_40("random", seed) for seed in range(10))
+    print(f"TPE won for {wins} of 10 seeds")
+    assert wins > 5
+
+
+@pytest.mark.parametrize("method", ["grid", "random", "tpe"])
+def test_a_search_repeats_no_point_and_ends_with_its_space(method):
+    spec = {"grid": {"a": [0, False, "x"]}, "points": [{"b": 1}, {"b": 2}], "search": {"method": method}}
+    first = search.propose(spec, [], {}, 2)
+    everything = first + search.propose(spec, first, {}, 99)
+    assert len(everything) == len(set(map(digest, everything))) == 6
+    assert everything == search.propose(spec, [], {}, 99)  # as after a restart
+
+
+def test_trials_names_are_valid_and_distinct():
+    points = [{"lr": value} for value in (0.1, -0.1, "0/1", "É", "x" * 99, "x" * 98)]
+    names = {trial_name("s" * 45, point) for point in points}
+    assert len(names) == len(points) and max(map(len, names)) <= 63
+    assert trial_name("lr", {"seed": 1, "lr": "1e-4"}) == "lr-lr-1e-4-seed-1-99edca"  # a run's id depends on this
+
+
+@pytest.mark.parametrize(
+    ("content", "value", "problem"),
+    [
+        ('{"val": {"loss": 0}}', 0, ""),
+        ('cut off}\n{"val.loss": 3}\n{"val.loss": -1}\n{"other": 2}\n', -1, ""),
+        ('{"val.loss": true}', None, "val.loss is not a number: True"),
+        ('{"val.loss": Infinity}', None, "val.loss is infinite"),
+        ('{"loss": 1}', None, "metrics.json has no val.loss"),
+        (None, None, "it wrote no metrics.json"),
+    ],
+)
+def test_reading_a_metric(content, value, problem):
+    assert objective.from_metrics({"metric": "val.loss"}, content)[1:] == (value, problem)
+
+
+def test_a_trial_gets_all_its_slots_or_none():
+    free = [Slots(0, 4, ("0", "1")), Slots(1, 4, ("3",))]
+    assert slots.fit(Need(2, 1, 2), free) is None
+    assert slots.fit(Need(1, 1, 1), free) == (Slots(1, 1, ("3",)),)
+
+
+def test_small_trials_fill_gaps_without_starving_a_large_one(tmp_path):
+    spool = Spool(str(tmp_path))
+    for time, (token, need, size) in enumerate(
+        [("first", Need(), 1), ("large", Need(2, 2), 1), ("small", Need(), 100)]
+    ):
+        spool.submit(Batch(token, time, "", "", need, size))
+    dispatcher = Dispatcher(spool, "host", ["a", "b"], [Slots(0, 2), Slots(1, 2)])
+    dispatcher.take_tickets()
+    started = [each.batch.token for each in dispatcher.starts()]
+    assert started == ["first", "small", "small", "small"]
+    while "large" not in started:
+        dispatcher.ended(next(iter(dispatcher.running)), 0)
+        started += [each.batch.token for each in dispatcher.starts()]
+    assert started.index("large") <= 8
