@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller.model.errors import StoreError
-from controller.store.locks import locked
+from controller.store.locks import Unwritable, locked
 
 FORMAT = 1
 
@@ -68,9 +68,9 @@ class Database:
             return
         try:
             stack.enter_context(locked(f"{self.path}.lock"))
-        except OSError as error:
+        except Unwritable:
             if write:  # reading still works in a folder that is full or read-only
-                raise StoreError(self._unwritable(error.strerror)) from None
+                raise
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection and self.path and _inode(self.path) != self._inode:  # deleted or replaced under us
@@ -107,15 +107,12 @@ class Database:
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise StoreError(self.damaged(str(error))) from None
             if code.startswith(("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_BUSY")):
-                raise StoreError(self._unwritable(str(error))) from None
+                raise Unwritable(str(self.path), error) from None
             raise
 
     def damaged(self, why: str) -> str:
         remedy = "move it aside and apply your specs again: live runs are adopted, and finished ones are not repeated"
         return f"{self.path} is corrupt ({why}); {remedy}"
-
-    def _unwritable(self, why: str | None) -> str:
-        return f"cannot write to {self.path}: {why}; free some space or fix its permissions. Nothing is lost, and jobs run on"
 
 
 def _inode(path: str) -> int:

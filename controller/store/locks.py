@@ -39,6 +39,11 @@ class Busy(StoreError):
     pass
 
 
+class Unwritable(StoreError):
+    def __init__(self, path: str, why: object) -> None:
+        super().__init__(f"cannot write to {path}: {why}; free some space or fix its permissions. Nothing is lost, and jobs run on")
+
+
 @contextlib.contextmanager
 def locked(path: str, *, patience: float = 90.0, abandoned: float = _ABANDONED_SECONDS) -> Iterator[None]:
     """Making a symbolic link is atomic on every shared file system, and the link can name its holder."""
@@ -71,6 +76,8 @@ def _try_lock(path: str, mine: str) -> str:
         with contextlib.suppress(FileNotFoundError):
             return os.readlink(path)
         return ""
+    except OSError as error:
+        raise Unwritable(os.path.dirname(path), error.strerror) from None
     return mine
 
 
