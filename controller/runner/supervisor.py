@@ -51,8 +51,8 @@ class Supervisor:
             sources = filter(None, (self._host.signals, crew, self._listener, until))
             readable = ready(sources, min(self._next_tick, self._kill_at) - time.monotonic())
             if self._host.signals.warned():
-                self._pass_on_requeue()
                 self._signalled()
+                self._pass_on_requeue()
             for source in readable:
                 if isinstance(source, Crew):
                     self._hear(source)
