@@ -136,7 +136,8 @@ def judge(project):
     }
     print(f"{len(runs)} runs; attempts: {dict(Counter(str(each.outcome) for run in runs for each in run.attempts))}")
     print(
-        f"finished a second time, after an interruption at the very end: {sum(each['finish'] > 1 for each in journals.values())}"
+        "finished a second time, after an interruption at the very end: "
+        f"{sum(each['finish'] > 1 for each in journals.values())}"
     )
     return {
         "lost": [f"{run.job} ({run.phase}: {run.message})" for run in runs if run.phase != "Succeeded"],

@@ -15,9 +15,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CLUSTERS = {
-    "linuxproc": {},
+    "linuxproc": {"conf": "ScronParameters=enable"},
     "cgroup": {"proctrack": "cgroup"},
-    "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits"},
+    "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits\nMinJobAge=2"},
     "forgetful": {"conf": "MinJobAge=2\nMessageTimeout=3"},
 }
 

@@ -11,6 +11,10 @@ from tests.support import REPOSITORY
 NOTE = "<!-- Made from the code by `make docs`. -->"
 
 
+def is_shown(param):
+    return isinstance(param, click.Option) and param.name != "state"
+
+
 def commands(group=ctl, context=None):
     context = context or click.Context(ctl, info_name="ctl")
     for name in group.list_commands(context):
@@ -20,8 +24,11 @@ def commands(group=ctl, context=None):
             yield from commands(command, inner)
         elif not command.hidden:
             usage = " ".join([inner.command_path, *command.collect_usage_pieces(inner)[1:]])
-            options = [each.get_help_record(inner) for each in command.params if isinstance(each, click.Option) and each.name != "state"]
-            rows = ["| `{}` | {} |".format(*(" ".join(cell.replace("|", "\\|").split()) for cell in option)) for option in options]
+            options = [each.get_help_record(inner) for each in command.params if is_shown(each)]
+            rows = [
+                "| `{}` | {} |".format(*(" ".join(cell.replace("|", "\\|").split()) for cell in option))
+                for option in options
+            ]
             table = ["", "| Option | |", "|---|---|", *rows] if rows else []
             yield "\n".join([f"## {inner.command_path}", "", f"`{usage}`", "", inspect.cleandoc(command.help), *table])
 
@@ -44,7 +51,11 @@ def field_rows(model, prefix=""):
 
 
 def fields_page():
-    parts = [f"# Fields\n\n{NOTE}\n\nAn object has `apiVersion: ctl/v1`, a `kind`, `metadata` (`name`, and `labels` if you like) and a `spec`.\nThese are the fields of `spec`. `ctl explain job.spec.checkpoint` shows the same in a terminal."]
+    parts = [
+        f"# Fields\n\n{NOTE}\n\nAn object has `apiVersion: "
+        "ctl/v1`, a `kind`, `metadata` (`name`, and `labels` if you like) and a `spec`.\n"
+        "These are the fields of `spec`. `ctl explain job.spec.checkpoint` shows the same in a terminal."
+    ]
     for kind, model in schema.KINDS.items():
         rows = field_rows(reference.find(f"{kind}.spec").block)
         parts.append("\n".join([f"## {kind}", "", model.__doc__, "", "| Field | |", "|---|---|", *rows]))

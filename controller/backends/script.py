@@ -5,25 +5,26 @@ import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 from controller.model.definition import digest
 from controller.runner.program import RUNNER
 
 
 @functools.cache
-def _sources() -> dict[str, str]:
-    """Read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it."""
-    sources = {}
-    for name in sorted(os.listdir(RUNNER)):
-        if name.endswith(".py"):
-            with open(os.path.join(RUNNER, name), encoding="utf-8") as file:
-                sources[name] = file.read()
-    return sources
+def _contents() -> dict[str, tuple[bytes, int]]:
+    """Each file with its time. Bytecode comes along, or a thousand first starts would each compile it.
+
+    Read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it.
+    """
+    top = Path(RUNNER)
+    paths = sorted([*top.glob("*.py"), *top.glob(f"__pycache__/*.{sys.implementation.cache_tag}.pyc")])
+    return {str(path.relative_to(top)): (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
 @functools.cache
 def _version() -> str:
-    return digest(_sources())[:12]
+    return digest({name: content.decode() for name, (content, _) in _contents().items() if name.endswith(".py")})[:12]
 
 
 def runner_path(folder: str) -> str:
@@ -35,11 +36,11 @@ def install_runner(folder: str) -> str:
     path = runner_path(folder)
     if not os.path.isdir(path):
         draft = f"{path}.{os.urandom(4).hex()}"
-        os.makedirs(draft)
+        os.makedirs(f"{draft}/__pycache__")
         try:
-            for name, source in _sources().items():
-                with open(f"{draft}/{name}", "w", encoding="utf-8") as file:
-                    file.write(source)
+            for name, (content, time) in _contents().items():
+                Path(draft, name).write_bytes(content)
+                os.utime(f"{draft}/{name}", ns=(time, time))  # by which Python knows that the bytecode is current
             os.rename(draft, path)
         except OSError:
             shutil.rmtree(draft, ignore_errors=True)

@@ -115,8 +115,7 @@ def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
     store = open_store()
     catalog = Catalog(store, _gather(store, paths + files), Contexts(store, dry=True))
     catalog.refuse_if_any()
-    if not catalog.entries:
-        raise CtlError(applying.NO_SPECS)
+    catalog.refuse_if_empty()
     click.echo("\n".join(f"{entry.manifest.kind.lower()}/{entry.name} is valid" for entry in catalog.entries))
     remark("warning", *catalog.misfits)
 

@@ -118,7 +118,10 @@ def _explained(error: yaml.YAMLError, source: str) -> _Unreadable:
         message = "is indented with a tab; YAML needs spaces"
     elif any(quote in lines[number] for quote in _CURLY):
         message = "has curly quotes, which YAML does not know; use straight ones"
-    elif "\xa0" in lines[number]:
+    elif lines[number].startswith("```"):
+        message = "is a fence from Markdown; remove it, and the one at the end"
+    elif "\xa0" in "".join(lines[max(0, number - 1) : number + 1]):
+        number -= "\xa0" not in lines[number]
         message = "has a no-break space, which YAML does not take for a space; type it again"
     elif "${{" in lines[number] and "flow" in (error.context or ""):
         message = 'inside [...] or {...} a placeholder needs quotes, like "${{ run.dir }}"'

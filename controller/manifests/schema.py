@@ -109,7 +109,8 @@ class Secret(Block):
 
 class Checkpoint(Block):
     path: t.Text | None = doc(
-        "A glob of files or folders, from the run folder unless absolute. Leave it out if the program resumes by itself."
+        "A glob of files or folders, from the run folder unless absolute. "
+        "Leave it out if the program resumes by itself."
     )
     order_by: Annotated[Any, *one_of("name", "mtime")] | None = doc(
         "Which is newest. Default: `name`, in natural order (1000 after 900)."
@@ -198,7 +199,8 @@ class Defaults(Block):
     checkpoint: Checkpoint | None = doc("With this block, even `{}`, the program is warned before any stop.")
     restart: Restart | None = doc("How often to start again, by cause.")
     done_when: t.Text | None = doc(
-        "A file, from the run folder unless absolute. Exit 0 is success with it, warned or not, and `Unfinished` without."
+        "A file, from the run folder unless absolute. "
+        "Exit 0 is success with it, warned or not, and `Unfinished` without."
     )
     liveness: Liveness | None = doc("Stop a program that has gone silent.")
     on_change: Annotated[Any, *one_of("Restart", "KeepRun")] | None = doc(

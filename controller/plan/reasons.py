@@ -27,7 +27,9 @@ _WAITING = {
     "Reservation": "it waits for its reservation",
     "Licenses": "it waits for a licence",
     "PartitionDown|PartitionInactive": "its partition is down",
-    "ReqNodeNotAvail.*|Nodes.required.*|NodeDown": "nodes that it needs are down, reserved, or in use by another partition",
+    "ReqNodeNotAvail.*|Nodes.required.*|NodeDown": (
+        "nodes that it needs are down, reserved, or in use by another partition"
+    ),
     r"(QOS|Assoc|Max)\w+": "you or your group are at a quota; it starts when other jobs end",
     "Slots": "it waits for free slots",
 }

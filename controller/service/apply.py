@@ -27,8 +27,10 @@ from controller.sources.folder import SpecFile
 from controller.store.locks import locked
 from controller.store.store import Store
 
-NO_SPECS = "no specs were found; ctl reads files that end in .yaml or .yml"
-_UNDECIDED = "what runs has changed, and {} under way; choose {flag}restart (stop, and start anew) or {flag}keep-run (same folder and checkpoints), or set onChange"
+_UNDECIDED = (
+    "what runs has changed, and {} under way; "
+    "choose {flag}restart (stop, and start anew) or {flag}keep-run (same folder and checkpoints), or set onChange"
+)
 
 
 class Options(NamedTuple):
@@ -71,8 +73,8 @@ def apply(store: Store, spec_files: Sequence[SpecFile], options: Options) -> App
     contexts = Contexts(store, options.checkout, dry=options.dry_run)
     catalog = Catalog(store, spec_files, contexts, options.prunes)
     catalog.refuse_if_any(catalog.misfits)
-    if not catalog.entries and not options.allow_empty and options.prunes is None:
-        raise CtlError(NO_SPECS)
+    if not options.allow_empty and options.prunes is None:
+        catalog.refuse_if_empty()
     draft = _Draft(store, catalog, contexts, options)
     if draft.moves_work:  # whether a run is under way must not be judged from stale status
         driving.refresh(store, fresh_for=0)
@@ -286,7 +288,8 @@ class _Draft:
         if pruned and not named and not self._options.allow_empty:
             raise Refused(
                 [
-                    f"no Job or Sweep is left in these specs, so nothing was pruned; if you mean it, add {self._options.flag}allow-empty"
+                    "no Job or Sweep is left in these specs, so nothing was pruned; "
+                    f"if you mean it, add {self._options.flag}allow-empty"
                 ]
             )
         self.changes += pruned
@@ -318,7 +321,8 @@ class _Draft:
         kind = entry.manifest.kind.lower()
         self._complain(
             entry,
-            f'"{entry.name}" is held by the project {holder.project}; rename it, or run ctl delete {kind}/{entry.name} first',
+            f'"{entry.name}" is held by the project {holder.project}; '
+            f"rename it, or run ctl delete {kind}/{entry.name} first",
         )
         return True
 

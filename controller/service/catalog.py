@@ -108,6 +108,10 @@ class Catalog:
         if problems := [*self.problems, *(problem for some in more for problem in some)]:
             raise Refused(sorted(problems, key=lambda problem: problem[:2]))
 
+    def refuse_if_empty(self) -> None:
+        if not self.entries:
+            raise CtlError("no specs were found; ctl reads files that end in .yaml or .yml")
+
     def recheck(self, who: str, definition: Definition, sweep: Doc | None = None) -> None:
         """For what this apply does not name, but changes through a Profile."""
         points = sample_points(sweep, definition.spec) if sweep else [{}]
@@ -229,7 +233,10 @@ class Catalog:
         claims.sort()
         for (stem, first), (other, second) in itertools.pairwise(claims):
             if other.startswith(stem) and (name := second if second in entries else first) in entries:
-                message = f"{first} and {second} would resume from each other's checkpoints in {stem}; give each its own folder"
+                message = (
+                    f"{first} and {second} would resume from each other's checkpoints in {stem}; "
+                    "give each its own folder"
+                )
                 self._report(self.problems, entries[name], [(("checkpoint", "path"), message)])
 
     def _report(

@@ -124,7 +124,8 @@ async def _slurm(slurm: SlurmCommands) -> list[Finding]:
                 WARNING,
                 "accounting",
                 "sacct does not answer",
-                "ctl works without it, but a waiting job that is cancelled while no controller runs may be submitted again",
+                "ctl works without it, but a waiting job that is cancelled while no controller runs may be "
+                "submitted again",
             )
         )
     if settings.get("JobRequeue") == "0":

@@ -117,7 +117,8 @@ class Operator:
             return Outcome("deleted")
         if isinstance(subject, Run) and subject.sweep:
             raise CtlError(
-                f"{reference(subject)} belongs to sweep/{subject.sweep}, which would make it again; edit the Sweep, or suspend this Job"
+                f"{reference(subject)} belongs to sweep/{subject.sweep}, which would make it again; "
+                "edit the Sweep, or suspend this Job"
             )
         if isinstance(subject, Sweep):
             store.sweeps.delete(subject.name)

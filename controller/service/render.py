@@ -30,6 +30,7 @@ def render(store: Store, spec_files: Sequence[SpecFile]) -> list[Doc]:
     contexts = Contexts(store, dry=True)
     catalog = Catalog(store, spec_files, contexts)
     catalog.refuse_if_any()
+    catalog.refuse_if_empty()
     return [_rendered(each, _context(store, contexts, each.origin, each.definition)) for each in _wanted(catalog)]
 
 

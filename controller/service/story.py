@@ -109,7 +109,10 @@ def _while_running(run: Run, attempt: Attempt, now: float) -> str:
         return (
             f"warn it in {format_age(left - policy.lead(limit))}, before its time limit, and continue in a new attempt"
         )
-    return f"it reaches its time limit in {format_age(left)}, and then {'fails' if policy.timeouts == 0 else 'starts again'}"
+    return (
+        f"it reaches its time limit in {format_age(left)}, "
+        f"and then {'fails' if policy.timeouts == 0 else 'starts again'}"
+    )
 
 
 def _after_the_end(run: Run, now: float) -> tuple[str, bool]:

@@ -41,7 +41,9 @@ class Busy(StoreError):
 
 class Unwritable(StoreError):
     def __init__(self, path: str, why: object) -> None:
-        super().__init__(f"cannot write to {path}: {why}; free some space or fix its permissions. Nothing is lost, and jobs run on")
+        super().__init__(
+            f"cannot write to {path}: {why}; free some space or fix its permissions. Nothing is lost, and jobs run on"
+        )
 
 
 @contextlib.contextmanager

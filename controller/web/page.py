@@ -24,7 +24,10 @@ def _page() -> tuple[str, int, dict[str, str]]:
         return f"'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
 
     style, script = read("style.css"), "\n".join(map(read, _SCRIPTS))
-    policy = f"default-src 'none'; connect-src 'self'; img-src data:; frame-ancestors 'none'; style-src {source(style)}; script-src {source(script)}"
+    policy = (
+        "default-src 'none'; connect-src 'self'; img-src data:; frame-ancestors 'none'; "
+        f"style-src {source(style)}; script-src {source(script)}"
+    )
     html = (
         read("index.html")
         .replace("<style></style>", f"<style>{style}</style>")

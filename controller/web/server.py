@@ -32,7 +32,8 @@ class Listening(NamedTuple):
         here = "127.0.0.1" if self.host in ("0.0.0.0", "::") else f"[{self.host}]" if ":" in self.host else self.host
         return [
             f"Dashboard: http://{here}:{self.port}/?token={self.token}",
-            f"From your own machine, first: ssh -N -L {self.port}:{here}:{self.port} {user_name()}@{os.uname().nodename}",
+            "From your own machine, first: "
+            f"ssh -N -L {self.port}:{here}:{self.port} {user_name()}@{os.uname().nodename}",
         ]
 
 

@@ -156,7 +156,10 @@ def quiet_pass(bench):
     a, b = bench.compare(lambda: passes(crowded, 30)["seconds"], lambda: passes(project, 30)["seconds"])
     yield row("That pass with 100,000 finished runs in the store", a, "without them", b, 1.2)
     first, last = cost["memory"]
-    yield f"| Memory, 10,000 queued | {first:.0f} MB | after 1,000 passes: {last:.0f} MB | | 150 MB, {'met' if last < 150 else 'MISSED'} | |"
+    yield (
+        f"| Memory, 10,000 queued | {first:.0f} MB | after 1,000 passes: "
+        f"{last:.0f} MB | | 150 MB, {'met' if last < 150 else 'MISSED'} | |"
+    )
 
 
 def pool(bench):
@@ -280,7 +283,10 @@ def idle(bench):
     rpcs, before = bench.rpcs(), cpu_seconds()
     time.sleep(35)
     share, calls = (cpu_seconds() - before) / 35, rpcs()
-    yield f"| The service with nothing to do | {share:.2%} of a core | | | 1%, {'met' if share < 0.01 and not calls else 'MISSED'} | {calls} RPCs |"
+    yield (
+        f"| The service with nothing to do | {share:.2%} of a core | | | 1%, "
+        f"{'met' if share < 0.01 and not calls else 'MISSED'} | {calls} RPCs |"
+    )
 
 
 def busy(bench):
@@ -297,7 +303,10 @@ def busy(bench):
     while project.store().sweeps.get("s").phase is not Phase.SUCCEEDED:
         gets.append(timed(project, CTL, "get"))
     also = f"{rpcs()} squeue calls in {time.time() - begun:.0f} s"
-    yield f"| `ctl get` while 2,000 trials finish | {statistics.median(gets):.2f} s | slowest: {max(gets):.2f} s | | | {also} |"
+    yield (
+        f"| `ctl get` while 2,000 trials finish | {statistics.median(gets):.2f} s | slowest: "
+        f"{max(gets):.2f} s | | | {also} |"
+    )
 
 
 def scale(bench):

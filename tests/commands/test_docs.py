@@ -28,7 +28,9 @@ def test_the_references_are_fresh(path):
     assert path.read_text() == PAGES[path](), "run make docs"
 
 
-@pytest.mark.parametrize("page", [page for page in MARKDOWN if "```yaml" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in MARKDOWN if "```yaml" in page.read_text()], ids=lambda page: page.name
+)
 def test_every_spec_in_a_page_is_valid(local, page):
     assert "is valid" in local.ctl("validate", "-", stdin="---\n".join(specs_in(page))).stdout
 
@@ -37,7 +39,9 @@ def test_every_example_is_valid_and_the_schema_accepts_it(local):
     local.ctl("validate", EXAMPLES, REPOSITORY / "specs")
     assert json.loads(local.ctl("schema").stdout) == json_schema()
     validator = jsonschema.Draft7Validator(json_schema())
-    texts = [path.read_text() for path in EXAMPLES.rglob("*.yaml")] + [spec for page in MARKDOWN for spec in specs_in(page)]
+    texts = [path.read_text() for path in EXAMPLES.rglob("*.yaml")] + [
+        spec for page in MARKDOWN for spec in specs_in(page)
+    ]
     for document in (document for each in texts for document in reader.read("", each.encode())[0]):
         validator.validate(typed(document.data))
     assert not validator.is_valid({"kind": "Job", "metadata": {"name": "a"}, "spec": {"comand": "x"}})

@@ -90,7 +90,10 @@ def test_done_when(local):
 
 @pytest.mark.parametrize("good", ["step-100", "neither"])
 def test_a_checkpoint_that_every_attempt_dies_on(local, good):
-    script = f'cd "$CTL_RUN_DIR"; [ -n "$1" ] || {{ echo >step-100; echo >step-200; echo >step-300; touch step-300.tmp; exit 1; }}; [ "${{1##*/}}" = {good} ]'
+    script = (
+        'cd "$CTL_RUN_DIR"; [ -n "$1" ] || '
+        f'{{ echo >step-100; echo >step-200; echo >step-300; touch step-300.tmp; exit 1; }}; [ "${{1##*/}}" = {good} ]'
+    )
     checkpoint = {"path": "step-*", "incompleteWhen": ".tmp", "resumeArgs": ["${{ checkpoint }}"]}
     local.job("a", command=script, checkpoint=checkpoint, restart={"errors": 9, "backoff": "0"})
     error = local.apply("--wait", code=int(good == "neither")).stderr
@@ -160,7 +163,8 @@ def test_a_python_function_gets_typed_args_and_torch_ranks(local):
     args = "{rate: 1e-4, on: false, where: '${{ job.name }}'}"
     local.write(
         "specs/a.yaml",
-        f"kind: Job\nmetadata: {{name: a}}\nspec:\n  python: {{callable: 'mine:function', args: {args}}}\n  resources: {{tasksPerNode: 2}}",
+        f"kind: Job\nmetadata: {{name: a}}\nspec:\n  python: {{callable: 'mine:function', args: {args}}}\n"
+        f"  resources: {{tasksPerNode: 2}}",
     )
     local.apply("--wait")
     assert local.ctl("logs", "a", "--rank", 1).stdout == "0.0001 False a 1 2 True\n"
@@ -196,7 +200,10 @@ def test_an_init_file_outside_our_folders_is_reported_and_left(local):
 
 def test_gc(local):
     data = local.write("dataset/precious", "data")
-    script = f'cd "$CTL_RUN_DIR"; ln -s {data.parent} link; for n in 8 9 10 11; do echo >step-$n; done; echo ran >>{local.path}/count'
+    script = (
+        f'cd "$CTL_RUN_DIR"; ln -s {data.parent} link; for n in 8 9 10 11; do echo >step-$n; done; '
+        f"echo ran >>{local.path}/count"
+    )
     local.job("expiring", command=script, retain={"succeeded": "0"})
     local.job(
         "later", command="until [ -e gate ]; do sleep 0.1; done; ls ${{ after.expiring.dir }}/link", after=["expiring"]

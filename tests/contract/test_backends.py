@@ -108,14 +108,18 @@ def test_an_array_is_throttled_and_its_tasks_are_cancelled_alone_or_together(ben
 
 def test_values_arrive_as_typed(project):
     nasty = 'it\'s "$(touch pwned)" `touch pwned` {a,b} | é\nnext $HOME * \\ %j'
-    dump = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['V'], os.environ.get('GONE'), os.environ['KEPT']]))"
+    dump = (
+        "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['V'], os.environ.get('GONE'), "
+        "os.environ['KEPT']]))"
+    )
     spec = f"""
 kind: Job
 metadata: {{name: text}}
 spec:
   params: {{lr: 1e-4, py: 3.10, nasty: {json.dumps(nasty)}}}
   env: {{V: "${{{{ params.nasty }}}}", GONE: null}}
-  command: [{sys.executable}, -c, {json.dumps(dump)}, no, 010, 12:00:00, True, "${{{{ params.lr }}}}", "${{{{ params.py }}}}", "${{{{ params.nasty }}}}"]
+  command: [{sys.executable}, -c, {json.dumps(dump)}, no, 010, 12:00:00, True,
+            "${{{{ params.lr }}}}", "${{{{ params.py }}}}", "${{{{ params.nasty }}}}"]
 """
     project.write("specs/text.yaml", spec)
     project.apply("--wait", GONE="here", KEPT="from apply")
@@ -125,7 +129,10 @@ spec:
 
 
 def test_ranks_setup_and_files(project):
-    show = 'echo "$RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $NODE_RANK ${{ rank }} $ONCE $EACH $(ulimit -n) ${PWD##*/}"; cat ${{ run.dir }}/c.json'
+    show = (
+        'echo "$RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $NODE_RANK ${{ rank }} $ONCE $EACH $(ulimit '
+        '-n) ${PWD##*/}"; cat ${{ run.dir }}/c.json'
+    )
     project.job(
         "ranks",
         command=show,

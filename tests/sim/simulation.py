@@ -285,9 +285,7 @@ class Simulation:
             ):
                 break
         else:
-            raise AssertionError(
-                f"never settled: {[(run.id, run.phase, run.reason, run.submission) for run in self.store.runs.unfinished()]}"
-            )
+            raise AssertionError(f"never settled: {[(run.id, run.reason) for run in self.store.runs.unfinished()]}")
         runs = [*self.store.runs.of_sweep(""), *self.store.runs.of_sweep("s")]
         assert len(runs) == 5 and all(run.id in self.cluster.finished for run in runs)
         assert self.store.sweeps.get("s").phase is Phase.SUCCEEDED

@@ -42,7 +42,10 @@ def test_ddp_preempted_twice_ends_with_the_same_weights(on_slurm, cluster):
 
     assert on_slurm.outcomes("ddp") == ["Preempted", "Preempted", "Succeeded"]
     assert [step for attempt in (1, 2, 3) for step in steps(on_slurm, "ddp", attempt)] == list(range(1, 301))
-    compare = "import sys, torch; a, b = (torch.load(p)['net'] for p in sys.argv[1:]); assert a and all(a[k].equal(b[k]) for k in a)"
+    compare = (
+        "import sys, torch; a, b = (torch.load(p)['net'] for p in sys.argv[1:]); "
+        "assert a and all(a[k].equal(b[k]) for k in a)"
+    )
     on_slurm.run("python", "-c", compare, on_slurm.folder("ddp") / "final.pt", on_slurm.folder("calm") / "final.pt")
     assert not list(on_slurm.state.glob("runs/*/.ctl/init/*"))
 

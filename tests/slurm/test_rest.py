@@ -40,7 +40,10 @@ def test_every_field_arrives_as_it_does_through_sbatch(on_rest, cluster):
         on_rest.job(backend, command=["true"], launcher="srun", resources=resources, slurm=slurm)
         on_rest.ctl("apply", "specs/profile-default.yaml", f"specs/{backend}.yaml", CTL_BACKEND=backend)
         words = cluster.run("scontrol", "show", "job", on_rest.status(backend)["slurmJobId"]).split()
-        keys = "NumNodes NumTasks CPUs/Task TimeLimit MemPerTres TresPerNode Partition Features ExcNodeList OverSubscribe Comment MailUser MailType Requeue"
+        keys = (
+            "NumNodes NumTasks CPUs/Task TimeLimit MemPerTres TresPerNode Partition Features ExcNodeList "
+            "OverSubscribe Comment MailUser MailType Requeue"
+        )
         shown[backend] = {word for word in words if word.partition("=")[0] in keys.split()}
     assert shown["rest"] == shown["slurm"] and len(shown["rest"]) == 14
 

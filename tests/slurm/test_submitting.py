@@ -1,5 +1,8 @@
 """One submission a run, whatever sbatch says and whoever else is at work."""
 
+import os
+import signal
+
 import pytest
 
 from tests.support.project import manifest, read_journal, worker
@@ -23,7 +26,10 @@ def test_apply_twice_runs_it_once(on_slurm, cluster):
 def test_an_sbatch_that_times_out_but_creates_its_job(on_slurm, cluster):
     # This sbatch is the real one. It only freezes slurmctld first, after ctl's query has been answered.
     real = on_slurm.run("which", "sbatch").stdout.strip()
-    script = f'#!/bin/sh\nkill -STOP {cluster.pid("slurmctld")}\n{real} "$@"\ncode=$?\nkill -CONT {cluster.pid("slurmctld")}\nexit $code\n'
+    script = (
+        f'#!/bin/sh\nkill -STOP {cluster.pid("slurmctld")}\n{real} "$@"\ncode=$?\n'
+        f"kill -CONT {cluster.pid('slurmctld')}\nexit $code\n"
+    )
     on_slurm.write("bin/sbatch", script).chmod(0o755)
     on_slurm.resumable("train")
     before = cluster.calls(SUBMIT)
@@ -220,3 +226,31 @@ def test_doctor_and_its_probe(on_slurm):
     report = on_slurm.ctl("doctor", "--probe").stdout
     assert "cluster sandbox" in report and "sees the run folder" in report and "sacct does not answer" in report
     assert on_slurm.get()["items"] == [] and not list(on_slurm.state.glob("runs/ctl-probe*"))
+
+
+@pytest.mark.parametrize("cluster", ["accounting"], indirect=True)
+def test_accounting_speaks_for_jobs_that_left_no_record(on_slurm, cluster):
+    on_slurm.job("waiting", command=["true"], slurm={"sbatchArgs": ["--hold"]})
+    on_slurm.resumable("killed", restart={"nodeFailures": 0})
+    on_slurm.apply()
+    ids = [on_slurm.stored(name).submission.job_id for name in ("waiting", "killed")]
+    cluster.run("scancel", ids[0])
+    os.kill(int(on_slurm.started("killed")["runner"]), signal.SIGKILL)
+    on_slurm.until(lambda: not cluster.queue("%i", "--states=all"))
+    on_slurm.until(lambda: len(cluster.run("sacct", "-nXj", ",".join(ids), "-o", "End").split()) == 2)
+    assert [on_slurm.status(name)["phase"] for name in ("waiting", "killed")] == ["Cancelled", "Failed"]
+    assert on_slurm.outcomes("killed") == ["Lost"]
+
+
+@pytest.mark.long
+def test_passes_from_the_real_scrontab(on_slurm, cluster):
+    on_slurm.job("a", command=["true"])
+    on_slurm.job("b", command=["true"], after=["a"])
+    on_slurm.apply()
+    on_slurm.ctl("service", "install", "--scrontab", "--every", "1m")
+    try:
+        assert "scrontab" in on_slurm.ctl("service", "status").stdout
+        on_slurm.until(lambda: on_slurm.folder("b").exists(), timeout=200)
+    finally:
+        on_slurm.ctl("service", "uninstall")
+    on_slurm.until(lambda: not cluster.queue())

@@ -61,7 +61,8 @@ X = "template: {command: 'run ${{ params.x }}'}"
         (X + ", grid: {x: 1}, promote: {}", "needs an objective"),
         (X + ", search: {method: random, maxTrials: 2, space: {x: {min: 0, max: 1, log: true}}}", "min above zero"),
         (
-            "template: {command: x, resources: {gpusPerNode: '${{ params.x }}'}}, grid: {x: [1, 9]}, pool: {gpusPerNode: 8}",
+            "template: {command: x, resources: {gpusPerNode: '${{ params.x }}'}}, grid: {x: [1, 9]}, pool: "
+            "{gpusPerNode: 8}",
             "is 8, but a trial needs 9",
         ),
         ("template: {command: x, resources: {nodes: '${{ params.x }}'}}, grid: {x: [1, two]}", 'nodes would be "two"'),

@@ -74,6 +74,8 @@ def test_the_same_as_a_clean_file(content):
         (CLEAN.replace("Zoë", "\u201cZoe\u201d"), "x.yaml:4: metadata.labels.who: \u201cZoe\u201d is in curly quotes"),
         (CLEAN + "    time: 2h\n", 'x.yaml:12: spec.resources: "time" is given twice, here and on line 11'),
         (CLEAN.replace("    time", "    \xa0time"), "no-break space"),
+        (CLEAN.replace("kind: ", "kind:\xa0"), "x.yaml:1: has a no-break space"),
+        (f"```yaml\n{CLEAN}```", "x.yaml:1: is a fence from Markdown"),
         (CLEAN.encode("latin-1"), "x.yaml:4: is not UTF-8"),
         (CLEAN + "  checkpoint: {lead: 120}", '"120" could be seconds or minutes; write 120s or 120m'),
         (CLEAN + "  env: {A: ${{ user }}}", "a placeholder needs quotes"),

@@ -56,7 +56,10 @@ def test_accounting_gives_each_jobs_last_word():
     ]
 
 
-POLICY = "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+POLICY = (
+    "sbatch: error: Batch job submission failed: "
+    "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+)
 
 
 @pytest.mark.parametrize(

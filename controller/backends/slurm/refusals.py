@@ -12,7 +12,8 @@ _ANSWERS = (
         Answer.DEFERRED,
     ),
     (
-        r"Socket timed out|Zero Bytes|Unable to contact|Connection (reset|refused|timed)|Communication \w+ failure|Unexpected message",
+        r"Socket timed out|Zero Bytes|Unable to contact|Connection (reset|refused|timed)"
+        r"|Communication \w+ failure|Unexpected message",
         Answer.UNKNOWN,
     ),
     (r"uthentication|[Mm]unge|configuration (file|source)|DNS SRV|standby mode|Protocol", Answer.DEFERRED),
@@ -20,7 +21,8 @@ _ANSWERS = (
         r"[Ii]nvalid|unrecognized option|requires an argument|ambiguous|doesn't allow an argument|not permitted"
         r"|Requested .* (not available|not supported|not usable|unavailable)|can ?not be satisfied|violates"
         r"|More processors requested|[Aa]ccess.*denied|mutually exclusive|No partition specified|Unspecified error"
-        r"|exceeds|[Mm]ust (be|specify)|is required|specification required|unsupported|Job dependency problem|too long|[Uu]nknown key",
+        r"|exceeds|[Mm]ust (be|specify)|is required|specification required|unsupported|Job dependency problem"
+        r"|too long|[Uu]nknown key",
         Answer.REJECTED,
     ),
 )
