@@ -15,7 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CLUSTERS = {
-    "linuxproc": {"conf": "ScronParameters=enable"},
+    "linuxproc": {},
     "cgroup": {"proctrack": "cgroup"},
     "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits\nMinJobAge=2"},
     "forgetful": {"conf": "MinJobAge=2\nMessageTimeout=3"},

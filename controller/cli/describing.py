@@ -14,7 +14,7 @@ from controller.model.sweep import Sweep, pool_name, promoted_name
 from controller.model.units import format_age
 from controller.runner import slots
 from controller.runner.spool import Spool
-from controller.runner.values import text
+from controller.runner.values import PLACEHOLDER, text
 from controller.service import story, views
 from controller.service.selection import Subject, reference
 from controller.store.store import Store
@@ -32,7 +32,9 @@ def describe(store: Store, subject: Subject) -> str:
 
 def _job(store: Store, run: Run) -> Iterator[str]:
     told, spec = story.tell(store, run), run.definition.spec
-    command = spec.get("command") or spec["python"]["callable"]
+    command, values = spec.get("command") or spec["python"]["callable"], run.values
+    words = command if isinstance(command, list) else [command]
+    words = [PLACEHOLDER.sub(lambda match: text(values.get(match[1], match[0])), word) for word in words]
     left = (
         f"{field} {'unlimited' if limit is None else f'{max(0, limit - spent)} of {limit}'}"
         for field, spent, limit in told.budgets
@@ -47,12 +49,13 @@ def _job(store: Store, run: Run) -> Iterator[str]:
             "Estimate": told.estimate
             and f"Slurm expects to start it at {clock(told.estimate)}, in {format_age(told.estimate - time.time())}",
             "Next": told.next_step,
-            "Runs": printable(shlex.join(command) if isinstance(command, list) else command.strip()),
+            "Runs": printable(shlex.join(words) if isinstance(command, list) else words[0].strip()),
+            "From": values["workingDir"],
             "Params": _pairs(run.params),
             "Folder": run.folder.path + " (collected)" * run.collected,
             "Code": run.context.snapshot and f"commit {run.context.commit[:10]}, in {run.context.snapshot}",
             "Spec": run.origin.file,
-            "Back end": run.definition.target.kind + (f", job {views.job_id(run)}" if views.job_id(run) else ""),
+            "Back end": run.definition.target.kind + (f", job {run.job_id}" if run.job_id else ""),
             "Restarts left": run.phase is not Phase.SUCCEEDED and ", ".join(left),
             "GPU-hours": told.gpu_hours and f"{told.gpu_hours:.2f} used; lost to restarts: {lost}",
             "Value": run.score and printable(run.score.problem or run.score.value),

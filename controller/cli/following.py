@@ -11,7 +11,8 @@ import click
 from controller.cli import tables
 from controller.cli.common import Duration, command, complain, complete_names, open_store, printable, remark, subjects
 from controller.model.errors import CtlError, NotFound
-from controller.model.run import OVER, Run
+from controller.model.run import OVER, Phase, Run
+from controller.model.sweep import Sweep
 from controller.model.units import format_duration
 from controller.service import driving, progress
 from controller.service import logs as log_files
@@ -53,7 +54,14 @@ def watch(store: Store, names: Sequence[str], timeout: float | None, after_event
             remark("note", "stopped waiting; the jobs run on, and ctl wait takes it up again")
             return 130
     if not in_time:
-        complain(f"timed out after {format_duration(timeout or 0)}; the jobs run on")
+        left = [
+            f"{name} ({work.phase})"
+            for name, work in progress.reload(store, names).items()
+            if work and not progress.is_over(work)
+        ]
+        complain(
+            f"timed out after {format_duration(timeout or 0)}, waiting for {', '.join(left[:5])}; nothing was stopped"
+        )
     complain(*watcher.failures)
     if watcher.failures and (name := watcher.failures[0].split()[0]):
         remark("note", f"ctl describe {name} says more")
@@ -74,7 +82,10 @@ class _Watcher:
             events = self._store.events(after=self._last_event, limit=5000)
         self._last_event = max(events, default=self._last_event)
         for event in events.values():
-            if f"{event.kind}/{event.name}" in works or (event.warning and f"sweep/{event.sweep}" in works):
+            name = f"{event.kind}/{event.name}"
+            # A failure of what we wait for is told at the end, as an error.
+            if event.reason != Phase.FAILED if name in works else event.warning and f"sweep/{event.sweep}" in works:
+                self._said[name] = event.message or self._said.get(name, "")
                 print(tables.event_line(event) if self._show else click.unstyle(tables.event_line(event)), flush=True)
         present = [work for work in works.values() if work]
         if self._show:
@@ -90,16 +101,14 @@ class _Watcher:
     def _say_plainly(self, works: list[progress.Work]) -> None:
         """What no event tells: why something waits, and how far a sweep has come."""
         for work in (work for work in works if work.phase not in OVER):
-            if isinstance(work, Run):
-                words = (
-                    f"{work.phase}: {work.message}"
-                    if work.message and work.reason not in ("Restarting", "Saving")
-                    else ""
-                )
-            else:
+            if not isinstance(work, Run):
                 words = tables.sweep_progress(self._store, work)
-            if self._is_new(reference(work), words) and words:
-                click.echo(f"{tables.clock(time.time())} {reference(work)} {printable(words)}")
+            elif work.reason in ("Restarting", "Saving", "BackOff", "Slots"):
+                continue
+            else:
+                words = work.message
+            if words and self._is_new(reference(work), words):
+                click.echo(f"{tables.clock(time.time())} {reference(work)} {work.phase}: {printable(words)}")
 
     def _is_new(self, topic: str, words: str) -> bool:
         last, self._said[topic] = self._said.get(topic), words
@@ -154,4 +163,5 @@ def _one_job(store: Store, words: tuple[str, ...]) -> Run:
     found = select(store, words)
     if found.is_single and isinstance(run := found.subjects[0], Run):
         return run
-    raise CtlError("name one Job; for a Sweep, ctl get jobs -l sweep=NAME lists its trials")
+    sweep = next((each.name for each in found.subjects if isinstance(each, Sweep)), "")
+    raise CtlError("name one Job" + (f"; ctl get jobs -l sweep={sweep} lists this sweep's trials" if sweep else ""))

@@ -39,7 +39,7 @@ def doctor(probe: bool, timeout: float) -> int:
         return finding.level == checks.PROBLEM
 
     store = open_store(create=probe)
-    problems = sum(map(show, checks.examine(store)))
+    problems = sum(map(show, checks.examine(store, will_probe=probe)))
     return int(bool(problems) or (probe and show(checks.probe(store, timeout))))
 
 

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from controller import __version__
 from controller.cli.common import state_option
 from controller.model.errors import CtlError, describe_os_error
 
@@ -23,6 +24,12 @@ _COMMANDS = {
     "git": ("git",),
     "helping": ("init", "doctor", "explain", "schema", "completion", "version"),
 }
+# What people type who know other tools.
+_ELSEWHERE = {
+    **dict.fromkeys(("cancel", "stop", "kill"), "suspend or delete"),
+    **dict.fromkeys(("status", "list", "ls", "queue"), "get"),
+    **dict.fromkeys(("run", "submit", "create"), "apply"),
+}
 
 
 class _Commands(click.Group):
@@ -38,10 +45,14 @@ class _Commands(click.Group):
             return None
         from controller.manifests.problems import suggestion
 
-        raise click.UsageError(f'there is no command "{cmd_name}"{suggestion(cmd_name, self.list_commands(ctx))}', ctx)
+        known = [_ELSEWHERE[cmd_name]] if cmd_name in _ELSEWHERE else self.list_commands(ctx)
+        raise click.UsageError(
+            f'there is no command "{cmd_name}"{suggestion(_ELSEWHERE.get(cmd_name, cmd_name), known)}', ctx
+        )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="ctl %(version)s")
 @state_option
 def ctl() -> None:
     """Say in YAML what should run on Slurm, and ctl sees it through."""

@@ -164,7 +164,7 @@ def status() -> int:
     installed = [*tables, *([f"{unit.name} ({state})"] if (state := unit.state()) else [])]
     last = store.get("pass", {}).get("time")
     click.echo(f"Installed:  {', '.join(installed) or 'nothing; see ctl service install'}")
-    click.echo(f"Serving:    {held or 'nobody'}")
+    click.echo(f"Serving:    {held or 'no'}")
     click.echo(f"Last pass:  {f'{format_age(time.time() - last)} ago' if last else 'never'}")
     if state:
         _warn_of_lingering()

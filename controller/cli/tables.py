@@ -12,7 +12,6 @@ from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.model.units import format_age
 from controller.service.selection import Subject, reference
-from controller.service.views import job_id
 from controller.store.store import Store
 
 _COLOURS = {"Succeeded": "green", "Running": "cyan", "Failed": "red", "Cancelled": "red", "Suspended": "yellow"}
@@ -92,7 +91,7 @@ def _work_row(store: Store, work: Run | Sweep, wide: bool) -> list[object]:
         reference(work),
         work.phase,
         progress,
-        job_id(work),
+        work.job_id,
         age,
         *([nodes, work.folder.path] if wide else ()),
         why(work),

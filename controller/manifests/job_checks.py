@@ -72,6 +72,13 @@ def check_job(spec: Doc, points: Sequence[Doc] = ({},), inherited: Container[str
         yield from _resources(spec, points)
 
 
+def likely_slips(spec: Doc) -> Iterator[str]:
+    """Not errors, since other tools have placeholders of their own."""
+    for slip, name in re.findall(r"((?:(?<!\$)\{\{ *|\$\{)params\.([\w-]+) *\}\}?)", repr(spec)):
+        if name in spec.get("params", {}):
+            yield f"{slip} reaches the program as it is; a placeholder is written ${{{{ params.{name} }}}}"
+
+
 def owned_flag(field: str, argument: str) -> str:
     """Why ctl keeps this argument for itself, if it does."""
     flag = argument.split("=")[0] if argument.startswith("--") else argument[:2]

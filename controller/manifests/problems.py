@@ -23,7 +23,9 @@ class Problem(NamedTuple):
 def suggestion(word: str, known: Iterable[str], *, otherwise: str = "") -> str:
     """A remedy for a misspelt name, beginning with a semicolon."""
     plain = {re.sub(r"[-_]", "", name).lower(): name for name in known}
-    close = difflib.get_close_matches(re.sub(r"[-_]", "", word).lower(), plain, n=1, cutoff=0.7)
+    typed = re.sub(r"[-_]", "", word).lower()
+    longer = [name for name in plain if len(typed) > 2 and name.startswith(typed)]  # gpus, for gpusPerNode
+    close = longer or difflib.get_close_matches(typed, plain, n=1, cutoff=0.7)
     if close:
         return f"; did you mean {plain[close[0]]}?"
     return f"; {otherwise}" if otherwise else ""

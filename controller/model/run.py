@@ -3,11 +3,14 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from controller.model import resolve
 from controller.model.definition import Context, Definition, Origin, Target
 from controller.model.queue import WAITING
 from controller.runner.budget import Verdict
 from controller.runner.codec import Doc
 from controller.runner.folder import RunFolder
+from controller.runner.order import Entry
+from controller.runner.program import run_values
 from controller.runner.records import Attempt
 
 
@@ -118,6 +121,11 @@ class Run(NamedTuple):
         return RunFolder(self.context.root, self.id)
 
     @property
+    def job_id(self) -> str | None:
+        """The scheduler's: of its submission, or else of its last attempt."""
+        return (self.submission and self.submission.job_id) or (self.attempts[-1].job_id if self.attempts else None)
+
+    @property
     def last_number(self) -> int:
         return self.attempts[-1].number if self.attempts else 0
 
@@ -139,6 +147,14 @@ class Run(NamedTuple):
     @property
     def params(self) -> Doc:
         return {**self.definition.spec.get("params", {}), **self.point}
+
+    @property
+    def values(self) -> Doc:
+        """The placeholders that are the same for every attempt. Other Jobs' folders are not known here."""
+        launch = resolve.launch(
+            self.definition, self.context, self.point, {name: f"<folder of {name}>" for name in self.after}
+        )
+        return run_values(launch, Entry(self.id, self.job, self.point), self.folder)
 
     @property
     def after(self) -> list[str]:

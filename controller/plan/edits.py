@@ -36,7 +36,7 @@ class Effect(StrEnum):
     RETRIED = "the same run tries again"
     REPLACED = "a new run in a new folder; the old files stay"
     RESTARTED = "the present run is stopped, and a new one starts in a new folder"
-    RETURNED = "back to its earlier run"
+    RETURNED = "takes up its earlier run"
     KEPT = "the same folder and checkpoints, with the new spec"
     UNDECIDED = "refused, since its run is under way; choose --restart or --keep-run"
 
@@ -78,7 +78,8 @@ def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool
         return Edit(Effect.NONE, run)
     run = run.edited(definition=new, suspended=suspended)
     if present.phase is Phase.FAILED and not present.collected:
-        if _placement(old) != _placement(new):
+        # Nothing has run of a submission that was rejected, so a Profile's edit may try it again too.
+        if _placement(old) != _placement(new) or (present.reason == "Rejected" and old.shape != new.shape):
             return Edit(Effect.RETRIED, retried(run, context(new, run.context.root)))
         if present.attempts and any(old.written.get(field) != new.written.get(field) for field in POLICY):
             run = run._replace(verdict=None)  # to be judged again, by the new budgets
@@ -88,7 +89,7 @@ def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool
 def replace(present: Run | None, wanted: Wanted, home: Home, choice: str, context: ContextMaker, now: float) -> Edit:
     """For a new Job, or one whose work has changed."""
     if present is None:
-        return Edit(Effect.NEW, _settle(wanted, home, context, now))
+        return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _settle(wanted, home, context, now))
     choice = choice or wanted.definition.spec.get("onChange", "")
     under_way = is_under_way(present)
     if under_way and not choice:

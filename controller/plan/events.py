@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controller.model.run import OVER, Event, Phase, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import reasons
-from controller.runner.records import Attempt, Outcome
+from controller.runner.records import ERRORS, Attempt, Outcome
 
 
 def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
@@ -29,7 +29,11 @@ def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
                 yield event(reason, message, warning=warning, time=time)
     for failure in after.false_starts[len(before.false_starts) :]:
         yield event("LaunchFailure", failure.message, warning=True)
-    if after.phase is not before.phase and after.current and (after.phase in OVER or after.reason == "Suspended"):
+    if (
+        after.phase is not before.phase
+        and after.current
+        and (after.phase in OVER or (after.phase is Phase.SUSPENDED and after.suspended))
+    ):
         yield event(after.phase, after.message, warning=after.phase is Phase.FAILED)
 
 
@@ -49,10 +53,11 @@ def _news(old: Attempt | None, new: Attempt) -> Iterator[tuple[str, str, bool, f
             new.start_time,
         )
     if new.outcome and (old is None or old.outcome is not new.outcome):
+        detail = f": {new.message}" if new.outcome in (*ERRORS, Outcome.UNFINISHED, Outcome.LOST) else ""
         if new.outcome not in (Outcome.SUCCEEDED, Outcome.CANCELLED):
             yield (
                 str(new.outcome),
-                f"attempt {new.number}: {new.message}",
+                f"attempt {new.number}{detail}",
                 new.outcome is not Outcome.STOPPED,
                 new.end_time,
             )

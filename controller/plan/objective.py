@@ -30,12 +30,16 @@ def from_metrics(objective: Doc, content: str | None) -> Score:
     content, name = content.removeprefix("\ufeff"), objective["metric"]
     whole = _parsed(content)
     lines = (_parsed(line) for line in reversed(content.splitlines()) if line.startswith("{"))
-    readable = False
+    keys: Doc = {}
     for document in filter(None, lines) if whole is None else [whole]:
-        readable = True
+        keys |= document
         if (value := _lookup(document, name)) is not None:
             return _score(objective, value)
-    problem = f"{METRICS_FILE} has no {name}" if readable else f"{METRICS_FILE} is malformed, or over 1 MB"
+    problem = (
+        f'{METRICS_FILE} has no "{name}", only {", ".join(list(keys)[:8])}'
+        if keys
+        else f"{METRICS_FILE} is malformed, or over 1 MB"
+    )
     return Score(key(objective), problem=problem)
 
 

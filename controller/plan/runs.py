@@ -120,7 +120,7 @@ def _wake(run: Run, now: float) -> float | None:
         is_news = now - own.missing_since < _SOON
         return now + 2 * _SOON if is_news else max(own.missing_since + submissions.patience(run, own), now) + _SOON
     # The job is about to leave the queue, and the next step waits for that.
-    leaving = run.reason == "Restarting" or (run.reason == "Stopping" and run.phase is Phase.QUEUED)
+    leaving = run.reason == "Restarting" or (run.reason == "Stopping" and run.phase is not Phase.RUNNING)
     if not leaving and own.job_id and (run.phase not in OVER or not run.sweep):
         return None
     since = own.stop_time or (run.attempts and run.attempts[-1].end_time) or own.time

@@ -28,7 +28,7 @@ def of(run: Run, around: Surroundings, now: float) -> Status | None:
     if not run.current:
         return Status(Phase.CANCELLED, "Retired", "its Job was changed or deleted")
     if run.suspended:
-        return Status(Phase.SUSPENDED, "Suspended")
+        return Status(Phase.SUSPENDED, "Suspended", "ctl resume continues it")
     if run.held:
         return Status(Phase.SUSPENDED, "SweepStopped", "its sweep is suspended, or has stopped early")
     return obstacle(run, around, now)
@@ -53,7 +53,8 @@ def _submitted(run: Run, submission: Submission) -> Status:
     attempt = own_attempt(run, submission)
     running = attempt is not None and attempt.outcome is None
     if submission.stop_time is not None:
-        return Status(Phase.RUNNING if running else Phase.QUEUED, "Stopping")
+        resting = Phase.SUSPENDED if run.suspended or run.held else Phase.QUEUED
+        return Status(Phase.RUNNING if running else resting, "Stopping")
     if not submission.job_id and not attempt:
         doubt = f"{submission.reason}; looking for the job before trying again" if submission.reason else ""
         return Status(Phase.PENDING, "Submitting", doubt)

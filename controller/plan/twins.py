@@ -41,8 +41,8 @@ def _account_for_last_attempt(run: Run, has_twins: bool, now: float) -> Run:
     last, own = run.attempts[-1] if run.attempts else None, run.submission
     if last is None or (own and last.is_from(own.token, own.job_id or last.job_id)):
         return run
-    if own and last.outcome is Outcome.CANCELLED and last.number > own.after:
-        return close_last(run, Outcome.STOPPED, now)  # a twin that started just as we cancelled it
+    if own and last.outcome is Outcome.CANCELLED and last.token == own.token:
+        return close_last(run, Outcome.STOPPED, now)  # a twin that shares our order, and started as we cancelled it
     if last.outcome is None and own is None and not has_twins:
         # No job answers for this attempt. Follow it as a submission, so that it is waited for and then closed.
         known = run.definition

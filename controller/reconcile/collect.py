@@ -10,10 +10,10 @@ from controller.model.errors import describe_os_error
 from controller.model.run import OVER, Event, Run, Tombstone
 from controller.reconcile import folders
 from controller.reconcile.ledger import Ledger
-from controller.runner import checkpoints, files, program
+from controller.runner import checkpoints, files
 from controller.runner.codec import encode
 from controller.runner.depot import Depot
-from controller.runner.order import Entry, read_order
+from controller.runner.order import read_order
 from controller.sources import snapshot
 from controller.store.locks import Busy, locked
 from controller.store.store import Store
@@ -83,9 +83,7 @@ def surplus_checkpoints(store: Store) -> Iterator[tuple[str, Run]]:
     for run in (run for sweep in ("", *store.sweeps.names()) for run in store.runs.of_sweep(sweep, resting_only=True)):
         rules = resolve.policy(run.definition).checkpoint
         if rules and rules.keep and not run.collected:
-            launch = resolve.launch(run.definition, run.context, run.point, dict.fromkeys(run.after, ""))
-            values = program.run_values(launch, Entry(run.id, run.job, run.point), run.folder)
-            found = checkpoints.find(rules, run.folder.path, values)
+            found = checkpoints.find(rules, run.folder.path, run.values)
             yield from ((path, run) for path in checkpoints.surplus(found, rules.keep, run.folder.path))
 
 

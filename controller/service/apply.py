@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from controller.manifests.job_checks import likely_slips
 from controller.manifests.problems import Problem
 from controller.model.definition import Context, Definition, Origin
 from controller.model.errors import CtlError, Refused
@@ -177,11 +178,12 @@ class _Draft:
         self._note_change(
             entry, before or None, _shown(new.written, new.labels), edit.effect is not Effect.NONE, edit.effect
         )
+        self.notes += [f"job/{run.job}: {slip}" for slip in likely_slips(new.spec) if edit.effect is not Effect.NONE]
         if run.verdict and run.verdict.phase != Phase.SUCCEEDED:
             self.notes.append(
                 f"job/{run.job} stays {run.verdict.phase}; ctl retry continues it, and ctl rerun starts it anew"
             )
-        elif run.verdict and edit.effect in (Effect.NEW, Effect.RETURNED):
+        elif run.verdict and edit.effect is Effect.RETURNED:
             self.notes.append(f"job/{run.job} has already succeeded with this spec; ctl rerun runs it again")
         elif present and run.suspended and "suspend" not in new.spec:
             self.notes.append(f"job/{run.job} stays suspended; ctl resume continues it")
@@ -227,7 +229,7 @@ class _Draft:
         trials = {run.job: run for run in self._store.runs.of_sweep(old.name) if run.role is Role.TRIAL}
         names = {each.name for each in sweeps.wanted_trials(new, sweeps.points(new))}
         if old.trial.work == new.trial.work:
-            return f"{len(names - trials.keys()):,} trials added, {len(trials.keys() - names):,} removed"
+            return f"trials added: {len(names - trials.keys()):,}, removed: {len(trials.keys() - names):,}"
         self.moves_work = True
         busy = sum(edits.is_under_way(run) for name, run in trials.items() if name in names)
         if busy and not (self._options.choice or new.trial.spec.get("onChange")):
@@ -318,12 +320,9 @@ class _Draft:
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
         if is_same_project(holder, entry.origin):
             return False
-        kind = entry.manifest.kind.lower()
-        self._complain(
-            entry,
-            f'"{entry.name}" is held by the project {holder.project}; '
-            f"rename it, or run ctl delete {kind}/{entry.name} first",
-        )
+        name = f"{entry.manifest.kind.lower()}/{entry.name}"
+        remedy = "commit and push it there" if holder.source and not entry.origin.source else "rename it"
+        self._complain(entry, f'"{entry.name}" is held by the project {holder.project}; {remedy}, or ctl delete {name}')
         return True
 
     def _complain(self, entry: Entry, message: str) -> None:

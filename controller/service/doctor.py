@@ -34,7 +34,7 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-def examine(store: Store) -> Iterator[Finding]:
+def examine(store: Store, *, will_probe: bool) -> Iterator[Finding]:
     definer = Definer(store.workspace, store.profiles.all())
     definition = definer.define({}, {}, Wishes.from_environment())
     kind, profile = definition.target.kind, definition.profile or definer.detected
@@ -51,7 +51,7 @@ def examine(store: Store) -> Iterator[Finding]:
         if intact == "ok"
         else Finding(PROBLEM, "database", *store.db.damaged(intact).split("; ", 1))
     )
-    yield _folder("run root", definition.roots[0], must_be_shared=definition.target.is_slurm)
+    yield _folder("run root", definition.roots[0], must_be_shared=definition.target.is_slurm and not will_probe)
     yield _service(store)
 
 

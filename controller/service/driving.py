@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from controller.model.errors import LeaseLost, StoreError
+from controller.model.run import Phase
 from controller.model.units import format_age
 from controller.runner import files
 from controller.store.lease import Tenure, tenure
@@ -21,6 +22,7 @@ _FRESH_SECONDS = 5.0
 _SERVICE_PATIENCE = 20.0
 _FOLLOW_UP_SECONDS = 3.0
 _POLL = 0.1
+_FEW = 50
 
 
 def service(store: Store) -> Tenure | None:
@@ -69,6 +71,9 @@ async def settle_async(store: Store, revision: int) -> None:
                 break
         else:
             return
+    # Slurm says only in its queue that a job can never start. Looking again would be slow after a large sweep.
+    if 0 < sum(run.phase is Phase.QUEUED and not run.reason for run in controller.ledger.runs.values()) <= _FEW:
+        await controller.try_pass()
     # A job that was cancelled leaves the queue within moments, and its successor need not wait for the next command.
     end = time.monotonic() + _FOLLOW_UP_SECONDS
     while _is_replacing(controller) and controller.is_due_within(end - time.monotonic()):

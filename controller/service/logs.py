@@ -19,7 +19,7 @@ def attempt_numbers(run: Run) -> list[int]:
 
 
 def ranks(run: Run) -> int:
-    return resolve.launch(run.definition, run.context, run.point, {}).world_size
+    return int(run.values["worldSize"])
 
 
 def log_path(run: Run, attempt: int, rank: int = 0, *, runner: bool = False) -> str:

@@ -51,7 +51,8 @@ def needs_controller(store: Store, work: Work) -> list[str]:
     waiting = work.phase is Phase.PENDING if isinstance(work, Run) else store.runs.counts(work.name)[Phase.PENDING]
     spec = definition.spec if isinstance(work, Run) else work.spec
     needs = {
-        "be submitted": waiting or (work.reason == "Stopping" and not work.suspended),
+        "be submitted": waiting,
+        "start again once it has stopped": work.reason == "Stopping" and not work.suspended,
         "restart after an error": policy.errors != 0 or any(rule.action == "Restart" for rule in policy.rules),
         "restart after an interruption": not policy.requeue,
         "choose its next trials": isinstance(work, Sweep)

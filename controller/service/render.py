@@ -59,7 +59,7 @@ def _rendered(wanted: Wanted, context: Context) -> Doc:
     after = {name: f"<folder of {name}>" for name in run.after}
     order, batch = compose(Group((run,)), submission, runner_path(context.depot.path), after, ())
     launch, in_pool = order.launch, definition.target.kind == "pool"
-    values = program.run_values(launch, order.entry(None), run.folder)
+    values = run.values
     values |= program.attempt_values(run.folder, 1, None, ("<first node>", 29500))
     place = program.Place(local_size=launch.tasks_per_node if launch.launcher == "srun" else 1)
     hosts = ["<first node>", *(f"<node {number}>" for number in range(1, launch.nodes))]

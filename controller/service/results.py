@@ -48,9 +48,7 @@ def to_csv(rows: list[Standing]) -> str:
 
 def best_job(sweep: Sweep) -> Doc:
     if sweep.best is None:
-        raise CtlError(
-            f"sweep/{sweep.name} has " + ("no trial with a value yet" if sweep.objective else "no objective")
-        )
+        raise CtlError(f"sweep/{sweep.name} has " + ("no trial with a value" if sweep.objective else "no objective"))
     template = without_secrets(sweep.spec["template"])
     spec = {**template, "params": {**(template.get("params") or {}), **sweep.best.params}}
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": f"{sweep.name}-winner"}, "spec": spec}

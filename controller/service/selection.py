@@ -110,6 +110,9 @@ def _named(store: Store, kind: str, name: str) -> Subject:
 
     known = [*store.runs.names("", 500), *store.sweeps.names()]
     other = next((f"; did you mean {each}/{name}?" for each in KINDS if lookups[each](name)), "")
+    if name[:1].isdecimal():  # Slurm's id, from the column beside the name
+        runs = (run for run in _everything(store, "job", with_trials=True) if isinstance(run, Run))
+        other = next((f"; job {name} is job/{run.job}" for run in runs if run.job_id == name), other)
     remedy = other or suggestion(name, known, otherwise="ctl get lists what there is")
     raise NotFound(f'there is no {kind.capitalize() or "Job or Sweep"} "{name}" in {store.workspace.path}{remedy}')
 

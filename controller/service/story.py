@@ -73,21 +73,21 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
     if run.reason == "Stopping":
         return "it stops once the program has saved", False
     if run.reason == "BackOff":
-        return f"submit again in {format_age(run.not_before - now)}", True
+        return f"ctl submits it again in {format_age(run.not_before - now)}", True
     if run.reason.startswith("Dependency"):
         return "nothing, until the Jobs in `after` succeed; ctl retry continues one that failed", False
     if run.submission is None or run.reason in ("Submitting", "AwaitingRecord", "Restarting"):
         steps = {
-            "Submitting": "look for the job, and submit again if it is not there",
-            "AwaitingRecord": "wait up to 2m for its end record, and count it as Lost without one",
-            "Restarting": "start again, from its newest checkpoint",
+            "Submitting": "ctl looks for the job, and submits again if it is not there",
+            "AwaitingRecord": "ctl waits up to 2m for its end record, and counts it as Lost without one",
+            "Restarting": "it starts again, from its newest checkpoint",
         }
         requeues = (
             run.reason == "Restarting"
             and resolve.policy(run.definition).requeue
             and run.attempts[-1].outcome not in ERRORS
         )
-        return steps.get(run.reason, "submit it, as soon as it may"), not requeues
+        return steps.get(run.reason, "ctl submits it as soon as it may"), not requeues
     if (attempt := run.open_attempt) is None:
         if reasons.never_starts(run.submission.reason):
             return "nothing: it can never start; edit the spec and apply it, and ctl replaces the queued job", False
@@ -101,13 +101,14 @@ def _while_running(run: Run, attempt: Attempt, now: float) -> str:
         resolve.request(run.definition.spec, run.point, run.context.user).time,
     )
     if attempt.warned:
-        return "wait for the program to save and exit"
+        return "ctl waits for the program to save and exit"
     if not limit:
         return "it runs until it ends or is interrupted"
     left = attempt.start_time + limit - now
     if policy.checkpoint:
         return (
-            f"warn it in {format_age(left - policy.lead(limit))}, before its time limit, and continue in a new attempt"
+            f"ctl sends it {policy.signal} in {format_age(left - policy.lead(limit))}, before its time limit, "
+            "and then continues it"
         )
     return (
         f"it reaches its time limit in {format_age(left)}, "
@@ -118,11 +119,10 @@ def _while_running(run: Run, attempt: Attempt, now: float) -> str:
 def _after_the_end(run: Run, now: float) -> tuple[str, bool]:
     if run.collected:
         return "nothing; its folder has been collected", False
-    steps = (
-        []
-        if run.phase is Phase.SUCCEEDED
-        else [f"ctl retry {run.job} continues it; ctl rerun {run.job} starts it anew"]
-    )
+    steps = {
+        Phase.SUCCEEDED: [],
+        Phase.FAILED: [f"fix the spec and apply it; or fix something else, and ctl retry {run.job}"],
+    }.get(run.phase, [f"ctl retry {run.job} continues it; ctl rerun {run.job} starts it anew"])
     if (due := collect_at(run)) is not None:
-        steps.insert(0, f"remove its folder in {format_age(due - now)}")
+        steps.insert(0, f"ctl removes its folder in {format_age(due - now)}")
     return "; ".join(steps) or "nothing; it is done", due is not None

@@ -36,7 +36,7 @@ def job_status(run: Run) -> Doc:
         "observedGeneration": run.observed,
         "runId": run.id,
         "runDir": run.folder.path,
-        "slurmJobId": job_id(run),
+        "slurmJobId": run.job_id,
         "commit": run.context.commit or None,
         "creationTime": timestamp(run.created),
         "completionTime": timestamp(run.finished),
@@ -68,11 +68,6 @@ def event_document(number: int, event: Event) -> Doc:
         "reason": event.reason,
         "message": event.message,
     }
-
-
-def job_id(run: Run) -> str | None:
-    """Of its submission, or else of its last attempt."""
-    return (run.submission and run.submission.job_id) or (run.attempts[-1].job_id if run.attempts else None) or None
 
 
 def timestamp(seconds: float | None) -> str | None:

@@ -261,7 +261,7 @@ def test_a_sweep_is_edited_while_it_runs(local):
     local.started(kept)
     journal = local.folder(removed) / "journal"
     local.sweep("s", template=template, grid={"x": [3, 2]})
-    assert "1 trials added, 1 removed" in local.ctl("diff", "specs", code=1).stdout
+    assert "trials added: 1, removed: 1" in local.ctl("diff", "specs", code=1).stdout
     local.apply()
     local.until(lambda: '"saved"' in journal.read_text())
     local.sweep("s", template={**template, "env": {"A": "b"}}, grid={"x": [3, 2]})
@@ -358,3 +358,13 @@ def test_a_new_objective_keeps_the_best_that_is_left_and_rerun_promotes_again(lo
     local.ctl("rerun", "s")
     local.ctl("wait")
     assert (local.path / "count").read_text() == "\n" * 8
+
+
+def test_hints_for_what_people_type_first(local):
+    local.job("a", command=["echo", "{{ params.lr }}"], params={"lr": 1})
+    assert "a placeholder is written ${{ params.lr }}" in local.apply().stderr
+    assert "did you mean suspend or delete?" in local.ctl("cancel", "a", code=2).stderr
+    assert local.ctl("--version").stdout == local.ctl("version").stdout
+    local.job("a", command=["true"], resources={"gpus": 1, "mem": "1G"})
+    error = local.apply(code=1).stderr
+    assert "did you mean gpusPerNode?" in error and "did you mean memory?" in error

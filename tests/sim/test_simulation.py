@@ -11,6 +11,11 @@ def test_the_promises_hold(first):
         simulate(seed)
 
 
+@pytest.mark.parametrize("seed", [1398])
+def test_seeds_that_have_found_a_fault(seed):
+    simulate(seed)
+
+
 def test_a_seed_replays():
     assert simulate(7).trace == simulate(7).trace != simulate(8).trace
 

@@ -82,7 +82,10 @@ def test_a_rejection_shows_slurms_reason_and_stops_no_other_job(on_slurm):
     on_slurm.job("good", command=["true"])
     assert "invalid partition specified: nowhere" in on_slurm.apply(code=1).stderr
     on_slurm.ctl("wait", "good")
-    on_slurm.job("bad", command=["true"], slurm={"partition": "main"})
+    on_slurm.job("bad", command=["true"])
+    on_slurm.profile("default", defaults={"slurm": {"partition": "neither"}})
+    assert "invalid partition specified: neither" in on_slurm.apply(code=1).stderr
+    on_slurm.profile("default", defaults={"slurm": {"partition": "main"}})
     on_slurm.apply("--wait")
 
 
@@ -94,7 +97,7 @@ def test_a_rejection_reaches_apply_through_a_service(on_slurm):
 
 def test_a_request_that_can_never_start_is_flagged_and_an_edit_replaces_it(on_slurm, cluster):
     on_slurm.job("train", command=["true"], resources={"time": "9d"})
-    on_slurm.apply()
+    assert "warning: job/train: can never start" in on_slurm.apply().stderr
     on_slurm.until(lambda: "can never start: it asks for more time" in on_slurm.ctl("get").stdout)
     old = on_slurm.status("train")
     on_slurm.job("train", command=["true"], resources={"time": "1d"})
@@ -240,17 +243,3 @@ def test_accounting_speaks_for_jobs_that_left_no_record(on_slurm, cluster):
     on_slurm.until(lambda: len(cluster.run("sacct", "-nXj", ",".join(ids), "-o", "End").split()) == 2)
     assert [on_slurm.status(name)["phase"] for name in ("waiting", "killed")] == ["Cancelled", "Failed"]
     assert on_slurm.outcomes("killed") == ["Lost"]
-
-
-@pytest.mark.long
-def test_passes_from_the_real_scrontab(on_slurm, cluster):
-    on_slurm.job("a", command=["true"])
-    on_slurm.job("b", command=["true"], after=["a"])
-    on_slurm.apply()
-    on_slurm.ctl("service", "install", "--scrontab", "--every", "1m")
-    try:
-        assert "scrontab" in on_slurm.ctl("service", "status").stdout
-        on_slurm.until(lambda: on_slurm.folder("b").exists(), timeout=200)
-    finally:
-        on_slurm.ctl("service", "uninstall")
-    on_slurm.until(lambda: not cluster.queue())

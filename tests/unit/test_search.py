@@ -63,7 +63,7 @@ def test_trials_names_are_valid_and_distinct():
         ('cut off}\n{"val.loss": 3}\n{"val.loss": -1}\n{"other": 2}\n', -1, ""),
         ('{"val.loss": true}', None, "val.loss is not a number: True"),
         ('{"val.loss": Infinity}', None, "val.loss is infinite"),
-        ('{"loss": 1}', None, "metrics.json has no val.loss"),
+        ('{"loss": 1}', None, 'metrics.json has no "val.loss", only loss'),
         (None, None, "it wrote no metrics.json"),
     ],
 )

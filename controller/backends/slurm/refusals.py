@@ -33,6 +33,8 @@ def classify(words: str) -> Reply:
         re.sub(r"^sbatch: (error: |fatal: )?(Batch job submission failed: )?", "", line.strip())
         for line in words.splitlines()
     )
-    message = "; ".join(line for line in lines if line and "--help" not in line)[-600:]
+    # Slurm often says a thing twice, the second time with less detail.
+    said = {" ".join(line.lower().split()[:2]): line for line in reversed(list(lines)) if line and "--help" not in line}
+    message = "; ".join(reversed(said.values()))[-600:]
     answer = next((answer for pattern, answer in _ANSWERS if re.search(pattern, words)), None)
     return Reply(answer or Answer.UNKNOWN, message=message or "no reason given", is_strange=answer is None)
