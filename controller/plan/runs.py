@@ -16,7 +16,7 @@ def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: flo
     if seen.answered is not None:  # silence is not an answer
         run, seen, orders = twins.settle(run, seen, now)
         run, let_go = _follow(_judged(run, policy, now), policy, seen, now)
-    run = _stop_if_unwanted(_judged(run, policy, now), now)
+    run = _stop_if_unwanted(_judged(run, policy, now), seen.sighting, now)
     if run.submission and run.submission.stop_time is not None:
         orders += stops.actions(run, seen.sighting, policy, now)
     if run.not_before > now + restarts.longest_backoff(policy):  # the clock has gone back
@@ -47,6 +47,7 @@ def is_quiet(run: Run, sighting: Sighting | None) -> bool:
         and (own.job_id, own.state, own.reason, own.restarts) == sighting[2:6]
         and own.stop_time is None
         and own.missing_since is None
+        and (own.shape == run.definition.shape or not own.is_waiting)
         and own.policy == run.definition.policy
         and (own.is_waiting and run.phase is Phase.QUEUED) != (run.open_attempt is not None)
     )
@@ -103,9 +104,9 @@ def _judged(run: Run, policy: Policy, now: float) -> Run:
     return run._replace(verdict=verdict, finished=finished, phase=Phase.SUCCEEDED if succeeded else run.phase)
 
 
-def _stop_if_unwanted(run: Run, now: float) -> Run:
+def _stop_if_unwanted(run: Run, sighting: Sighting | None, now: float) -> Run:
     submission = run.submission
-    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission):
+    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission, sighting):
         return run
     if submissions.launch_failed(submission):
         run = submissions.false_start(run, "a node could not start the job", "", now)

@@ -9,10 +9,11 @@ from controller.runner.order import Policy
 _NOTICE_DELAY = 120.0  # for a runner to see its order change, over NFS
 
 
-def is_unwanted(run: Run, submission: Submission) -> bool:
+def is_unwanted(run: Run, submission: Submission, sighting: Sighting | None) -> bool:
     if not run.current or run.suspended or run.held or submission.work != run.definition.work:
         return not run.verdict or submission.is_waiting
-    if not submission.is_waiting:
+    # Only what is seen waiting now is replaced. By the last that we knew, it may long have been running.
+    if sighting is None or not sighting.is_live or not submission.is_waiting or run.open_attempt:
         return False
     outdated = submission.shape != run.definition.shape and not is_held_by_person(submission)
     return run.verdict is not None or outdated or launch_failed(submission)

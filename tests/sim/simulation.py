@@ -280,6 +280,7 @@ class Simulation:
             )
             if (
                 not self.store.runs.unfinished()
+                and not self.store.runs.any_active()
                 and not self.cluster.copies
                 and not any(job.order for job in self.cluster.live())
             ):
