@@ -12,8 +12,8 @@ from controller.model.errors import CtlError, Refused
 from controller.model.source import Source
 from controller.plan.edits import KEEP_RUN, RESTART
 from controller.service import gitops
-from controller.service.apply import Options
 from controller.service.definitions import user_name
+from controller.service.draft import Options
 
 _PUSH_OPTIONS = ("restart", "keep-run", "allow-empty")
 

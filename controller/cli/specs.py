@@ -19,9 +19,9 @@ from controller.plan.edits import KEEP_RUN, RESTART
 from controller.runner.codec import Doc
 from controller.service import apply as applying
 from controller.service import progress, views
-from controller.service.apply import Change, Options
 from controller.service.catalog import Catalog
 from controller.service.contexts import Contexts
+from controller.service.draft import Change, Options
 from controller.sources import folder
 from controller.sources.folder import SpecFile
 from controller.store.store import Store

@@ -51,6 +51,7 @@ class Submission(NamedTuple):
     is_strange: bool = False  # the reply was
     missing_since: float | None = None  # from the queue, or ended there with its records yet to show
     stop_time: float | None = None
+    cancelled: bool = False  # by us
 
     @property
     def is_waiting(self) -> bool:

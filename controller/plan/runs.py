@@ -17,8 +17,7 @@ def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: flo
         run, seen, orders = twins.settle(run, seen, now)
         run, let_go = _follow(_judged(run, policy, now), policy, seen, now)
     run = _stop_if_unwanted(_judged(run, policy, now), seen.sighting, now)
-    if run.submission and run.submission.stop_time is not None:
-        orders += stops.actions(run, seen.sighting, policy, now)
+    run, stopping = stops.carry_out(run, seen.sighting, policy, now)
     if run.not_before > now + restarts.longest_backoff(policy):  # the clock has gone back
         run = run._replace(not_before=0)
 
@@ -31,7 +30,7 @@ def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: flo
         state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
     if (run.phase, run.reason, run.message, run.observed) != (*state, run.generation):
         run = run._replace(phase=state.phase, reason=state.reason, message=state.message, observed=run.generation)
-    return Step(run, let_go, tuple(orders), ready, _wake(run, now))
+    return Step(run, let_go, (*orders, *stopping), ready, _wake(run, now))
 
 
 SUBMITTERS_REASONS = ("SubmitLimit", "SubmitDeferred", "MaxParallel")

@@ -23,12 +23,13 @@ def is_held_by_person(submission: Submission) -> bool:
     return submission.reason.startswith("JobHeld") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
-def actions(run: Run, sighting: Sighting | None, policy: Policy, now: float) -> list[Revoke | Cancel]:
+def carry_out(run: Run, sighting: Sighting | None, policy: Policy, now: float) -> tuple[Run, list[Revoke | Cancel]]:
     """A running job is only asked, so that it can save. The scheduler is called in if that leads nowhere."""
-    submission = run.submission
-    assert submission and submission.stop_time is not None
-    steps: list[Revoke | Cancel] = [Revoke(run.context.depot, submission.token, submission.task)]
-    overdue = now - submission.stop_time > policy.lead() + _NOTICE_DELAY
-    if sighting and sighting.is_live and (submission.is_waiting or overdue):
-        steps.append(Cancel(submission.target, sighting))
-    return steps
+    own = run.submission
+    if own is None or own.stop_time is None:
+        return run, []
+    revoke = Revoke(run.context.depot, own.token, own.task)
+    overdue = now - own.stop_time > policy.lead() + _NOTICE_DELAY
+    if sighting and sighting.is_live and (own.is_waiting or overdue):
+        return run._replace(submission=own._replace(cancelled=True)), [revoke, Cancel(own.target, sighting)]
+    return run, [revoke]

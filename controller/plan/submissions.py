@@ -63,7 +63,11 @@ def _live(run: Run, submission: Submission, sighting: Sighting, now: float) -> R
 def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now: float) -> Run:
     attempt, outcome = own_attempt(run, submission), _OUTCOMES.get(sighting.state)
     spoke_last = attempt is not None and attempt.restarts >= sighting.restarts
-    if submission.stop_time is not None and (outcome is Outcome.CANCELLED or not spoke_last):
+    # A person may cancel a job that we were about to stop, and then it must stay cancelled.
+    is_our_doing = submission.cancelled or (
+        attempt is not None and Outcome.STOPPED in (attempt.warned, attempt.outcome)
+    )
+    if submission.stop_time is not None and (is_our_doing if outcome is Outcome.CANCELLED else not spoke_last):
         return _release(close_last(run, Outcome.STOPPED, now) if attempt and is_unsure(attempt) else run)
     # A runner that exited in good order has left records, even if we cannot see them yet.
     left_records = outcome is None and sighting.exit_code in (EXIT_DONE, EXIT_UNFINISHED)

@@ -16,8 +16,9 @@ from controller.model.errors import CtlError
 from controller.model.run import Phase, Run
 from controller.runner import procfs
 from controller.service import driving, installation, operations, progress
-from controller.service.apply import Options, apply, apply_lock
+from controller.service.apply import apply, apply_lock
 from controller.service.definitions import Definer, Wishes, user_name
+from controller.service.draft import Options
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
 

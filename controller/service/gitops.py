@@ -12,8 +12,9 @@ from controller.model.run import Event
 from controller.model.source import Source
 from controller.runner import files
 from controller.runner.depot import read_environment
-from controller.service.apply import Applied, Options, apply, apply_lock
+from controller.service.apply import Applied, apply, apply_lock
 from controller.service.contexts import Checkout
+from controller.service.draft import Options
 from controller.sources import folder, snapshot
 from controller.sources.folder import SpecFile
 from controller.sources.git import Repository, hide_credentials

@@ -59,7 +59,7 @@ async def _until_signalled(controller: Controller) -> None:
 def _follower(store: Store, remote: Remote) -> Callable[[], None]:
     """It runs in a thread, with a connection of its own, so that a slow remote never holds up a pass."""
     from controller.service import gitops
-    from controller.service.apply import Options
+    from controller.service.draft import Options
 
     source = gitops.remote_source(store, remote.url, remote.branch, remote.path)
     own, options = Store(Workspace(store.workspace.path)), Options(allow_empty=remote.allow_empty, flag="ctl serve --")

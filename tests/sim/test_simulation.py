@@ -11,7 +11,7 @@ def test_the_promises_hold(first):
         simulate(seed)
 
 
-@pytest.mark.parametrize("seed", [1398, 2834])
+@pytest.mark.parametrize("seed", [1398, 2834, 4821])
 def test_seeds_that_have_found_a_fault(seed):
     simulate(seed)
 
