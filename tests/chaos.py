@@ -43,7 +43,7 @@ class Chaos:
 
     def mend(self, now):
         for what, (when, how) in sorted(self._mendings.items(), key=lambda each: each[0] != "slurmctld"):
-            if when <= now:
+            if when <= now and what in self._mendings:
                 del self._mendings[what]
                 how()
 
@@ -93,7 +93,13 @@ class Chaos:
 
     def kill_slurmctld(self):
         pid = self.cluster.pid("slurmctld")
-        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGKILL), lambda: self.cluster.start("slurmctld"))
+
+        def restart():
+            if "slurmdbd" in self._mendings:  # after a kill, slurmctld may not start without it
+                self._mendings.pop("slurmdbd")[1]()
+            self.cluster.start("slurmctld")
+
+        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGKILL), restart)
 
     def stop_slurmdbd(self):
         return self._break("slurmdbd", lambda: self.cluster.stop("slurmdbd"), lambda: self.cluster.start("slurmdbd"))
