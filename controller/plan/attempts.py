@@ -27,8 +27,7 @@ def absorb(run: Run, records: Records) -> Run:
     if not records.attempts:
         return run if run.checked else run._replace(checked=True)
     known = {attempt.number: attempt for attempt in run.attempts}
-    # An inference stands until the runner's own end record turns up.
-    news = {each.number: each for each in records.attempts if each.outcome or not _is_closed(known.get(each.number))}
+    news = {each.number: _reconciled(known.get(each.number), each) for each in records.attempts}
     attempts = [attempt for _, attempt in sorted((known | news).items())]
     closed = (*(_overtaken(*pair) for pair in itertools.pairwise(attempts)), *attempts[-1:])
     if closed == run.attempts:
@@ -68,5 +67,10 @@ def _overtaken(attempt: Attempt, following: Attempt) -> Attempt:
     return attempt if attempt.outcome else close(attempt, attempt.warned or Outcome.LOST, following.start_time)
 
 
-def _is_closed(attempt: Attempt | None) -> bool:
-    return attempt is not None and attempt.outcome is not None
+def _reconciled(ours: Attempt | None, record: Attempt) -> Attempt:
+    """An inference stands until the runner's own end record turns up."""
+    if ours is None or ours.outcome is None:
+        return record
+    if record.outcome is Outcome.STOPPED:  # which we asked for only because we had given it up
+        return record._replace(outcome=ours.outcome, message=ours.message)
+    return record if record.outcome else ours

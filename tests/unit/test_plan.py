@@ -143,3 +143,8 @@ def test_an_error_that_we_do_not_know_is_not_retried_for_ever(is_strange):
     run = run._replace(submission=run.submission._replace(job_id="", reason="no", is_strange=is_strange))
     result = step(step(run, 0).run, 30)
     assert (result.run.phase is Phase.FAILED, result.ready, len(result.let_go)) == (is_strange, not is_strange, 1)
+
+
+def test_stopping_a_program_on_a_node_marked_down_does_not_change_the_cause():
+    run = step(submitted(), 9, attempt(), state="NODE_FAIL").run
+    assert step(run, 10, attempt(1, Outcome.STOPPED)).run.attempts[0].outcome is Outcome.NODE_FAILURE
