@@ -1,27 +1,24 @@
 """A set of spec files, read and checked as a whole against what is already applied."""
 
-import graphlib
-import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from controller.manifests import reader
 from controller.manifests.job_checks import Findings, check_job
-from controller.manifests.problems import Problem, suggestion
+from controller.manifests.problems import Path, Problem
 from controller.manifests.sweep_checks import LONGEST_NAME, check_size, check_sweep, sample_points
 from controller.manifests.validate import Manifest, validate
 from controller.model import profiles
 from controller.model.definition import Definition, Origin, Profile
 from controller.model.errors import CtlError, Refused
-from controller.model.run import Run
-from controller.model.sweep import pool_name, promoted_name, ranges
 from controller.runner.codec import Doc
 from controller.runner.program import absolute
-from controller.runner.values import fill, param_values, placeholders
+from controller.runner.values import placeholders
+from controller.service import conflicts
 from controller.service.contexts import Contexts
-from controller.service.definitions import Definer, Wishes, user_name
+from controller.service.definitions import Definer, Wishes
 from controller.service.sweep_specs import Parts, check_pool, define_sweep
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
@@ -156,7 +153,7 @@ class Catalog:
             self.problems, entry, check_job(trial.spec, points + overridden, trial.origins), trial, inside
         )
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
-        faults += self._report(self.problems, entry, _shared_checkpoints(spec, trial.spec), trial, inside)
+        faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
             self.sweeps[entry.name] = define_sweep(
                 self.definer, entry.name, spec, entry.manifest.labels, self._wishes, self._store.workspace.tag
@@ -174,7 +171,7 @@ class Catalog:
         except CtlError as error:
             yield ("code",), str(error)
             return
-        if folder := _filled(spec.get("workingDir", ""), _early_values(entry.name, spec, point)):
+        if folder := conflicts.filled_early(spec.get("workingDir", ""), entry.name, spec, point):
             relative = os.path.normpath(os.path.expanduser(folder))
             if tree and not os.path.isabs(relative):
                 if relative != "." and not any(path.startswith(f"{relative}/") for path in tree.items):
@@ -183,102 +180,41 @@ class Catalog:
                 yield ("workingDir",), f"{absolute(folder, project)} is not a folder"
 
     def _check_together(self) -> None:
-        stored = {run.job: run for run in self._store.runs.of_sweep("") if not self.prunes(run.origin)}
+        """Each conflict is laid at the door of the first of its Jobs that this apply names."""
         entries = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
-        specs = {name: run.definition.spec for name, run in stored.items()} | {
-            name: each.spec for name, each in self.jobs.items()
+        stored = (run for run in self._store.runs.of_sweep("") if not self.prunes(run.origin))
+        jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
+        jobs |= {name: (each.spec, entries[name].origin.project) for name, each in self.jobs.items()}
+        sweeps: dict[str, Doc] = {name: {} for name in self._store.sweeps.names()} | {
+            name: each.trial.spec for name, each in self.sweeps.items()
         }
-        sweeps = {*self._store.sweeps.names(), *(entry.name for entry in self.of_kind("Sweep"))}
-        known = {*specs, *entries.keys() - sweeps, *map(promoted_name, sweeps)}
-        after = {
-            name: spec.get("after", [])
-            for name, spec in (specs | {n: p.trial.spec for n, p in self.sweeps.items()}).items()
-        }
-        for name, entry in entries.items():
-            path = ("template", "after") if name in sweeps else ("after",)
-            for missing in (each for each in after.get(name, ()) if each not in known and not self.problems):
-                remedy = (
-                    f"; name its promoted Job, {promoted_name(missing)}"
-                    if missing in sweeps
-                    else suggestion(missing, known, otherwise="apply it too")
-                )
-                self._report(self.problems, entry, [(path, f'there is no Job "{missing}"{remedy}')])
-        for name in (each(sweep) for sweep in sweeps for each in (pool_name, promoted_name)):
-            if name in specs and (culprit := entries.get(name) or entries.get(name.rpartition("-")[0])):
-                self.problems.append(
-                    culprit.manifest.document.problem(
-                        ("metadata", "name"), f'the Job "{name}" has a name that a Sweep needs; rename one'
-                    )
-                )
-        try:
-            graphlib.TopologicalSorter(after).prepare()
-        except graphlib.CycleError as error:
-            circle = error.args[1]
-            for entry in [entries[name] for name in circle if name in entries][:1]:
-                self._report(self.problems, entry, [(("after",), f"these wait for each other: {' > '.join(circle)}")])
-        self._check_checkpoint_folders(specs, entries, stored)
-
-    def _check_checkpoint_folders(
-        self, specs: dict[str, Doc], entries: dict[str, Entry], stored: dict[str, Run]
-    ) -> None:
-        claims = []
-        for name, spec in specs.items():
-            if path := spec.get("checkpoint", {}).get("path"):
-                project = (entries[name] if name in entries else stored[name]).origin.project
-                values = _early_values(name, spec, {})
-                values["workingDir"] = absolute(_filled(spec.get("workingDir", ""), values), project)
-                if os.path.isabs(pattern := os.path.expanduser(_filled(path, values))):
-                    stem, *glob = re.split(r"[*?\[]", os.path.normpath(pattern))
-                    claims.append((stem if glob else f"{stem}/", name))
-        claims.sort()
-        for (stem, first), (other, second) in itertools.pairwise(claims):
-            if other.startswith(stem) and (name := second if second in entries else first) in entries:
-                message = (
-                    f"{first} and {second} would resume from each other's checkpoints in {stem}; "
-                    "give each its own folder"
-                )
-                self._report(self.problems, entries[name], [(("checkpoint", "path"), message)])
+        for names, path, message in conflicts.find(jobs, sweeps, all_known=not self.problems):
+            for entry in [entries[name] for name in names if name in entries][:1]:
+                self._report(self.problems, entry, [(path, message)])
 
     def _report(
         self,
         into: list[Problem],
         entry: Entry,
-        findings: Iterable[tuple[tuple[str | int, ...], str]],
+        findings: Iterable[tuple[Path, str]],
         definition: Definition | None = None,
         inside: tuple[str, ...] = (),
     ) -> int:
-        """Returns how many there were. One that may only follow from a field that is already refused goes unsaid."""
-        manifest, count = entry.manifest, len(entry.manifest.dropped)
+        """Returns how many there were, said or not."""
+        manifest, count = entry.manifest, 0
         for path, message in findings:
             count += 1
-            if manifest.dropped and not message.startswith(("unknown placeholder", "ctl owns", "cannot go with")):
-                continue
-            if "params." in message and any(
-                part in ("params", "grid", "points", "search") for each in manifest.dropped for part in each
-            ):
+            if _may_follow(message, manifest.dropped):
                 continue
             giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
             into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
         return count
 
 
-def _early_values(name: str, spec: Doc, point: Doc) -> Doc:
-    return {"user": user_name(), "job.name": name, **param_values({**spec.get("params", {}), **point})}
-
-
-def _filled(template: str, values: Doc) -> str:
-    """Empty if it depends on something that is not known yet."""
-    return fill(template, values) if all(name in values for _, name in placeholders(template)) else ""
-
-
-def _shared_checkpoints(sweep: Doc, template: Doc) -> Iterator[tuple[tuple[str, ...], str]]:
-    path = template.get("checkpoint", {}).get("path", "")
-    used = {name for _, name in placeholders(path)}
-    varied = {
-        f"params.{name}"
-        for part in (sweep.get("grid") or {}, ranges(sweep), *(sweep.get("points") or ()))
-        for name in part
-    }
-    is_outside = path.startswith(("/", "~", "..")) or "workingDir" in used
-    if is_outside and not used & {"run.dir", "run.id", "job.name"} and not varied <= used:
-        yield ("checkpoint", "path"), "would be one folder for several trials; put ${{ run.id }} in it"
+def _may_follow(message: str, dropped: Sequence[Path]) -> bool:
+    """Whether a problem may be only the echo of a field that was refused, and then left out."""
+    fields = {part for path in dropped for part in path[1:] if isinstance(part, str)} - {"template", "resources"}
+    is_lack = message.startswith(("is required", "needs", "has nothing", "the template never"))
+    if fields & {"grid", "points", "search"}:
+        fields.add("params")
+    return bool(dropped) and (is_lack or not fields.isdisjoint(re.findall(r"\w+", message)))

@@ -12,7 +12,6 @@ from controller.model.sweep import Sweep
 from controller.plan.sweeps import Members, ranked
 from controller.runner.codec import Doc
 from controller.runner.values import text
-from controller.service.views import without_secrets
 from controller.store.store import Store
 
 
@@ -49,7 +48,7 @@ def to_csv(rows: list[Standing]) -> str:
 def best_job(sweep: Sweep) -> Doc:
     if sweep.best is None:
         raise CtlError(f"sweep/{sweep.name} has " + ("no trial with a value" if sweep.objective else "no objective"))
-    template = without_secrets(sweep.spec["template"])
+    template = {field: value for field, value in sweep.spec["template"].items() if field != "notify"}
     spec = {**template, "params": {**(template.get("params") or {}), **sweep.best.params}}
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": f"{sweep.name}-winner"}, "spec": spec}
 

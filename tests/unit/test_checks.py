@@ -83,6 +83,18 @@ def test_two_jobs_may_not_name_one_checkpoint_folder(problems):
     assert problems(*["command: a, checkpoint: {path: '/c/${{ job.name }}/*'}"] * 2) == ""
 
 
+def test_a_refused_field_hides_no_other_problem_and_causes_none(problems):
+    found = problems(
+        "comand: x, resources: {time: 1m, nodes: many}, checkpoint: {lead: 2m, path: [1], resumeArgs: [-r]}"
+    )
+    assert [line.split(": ")[1] for line in found.splitlines()] == [
+        "spec.resources.nodes",
+        "spec.checkpoint.path",
+        "spec",
+        "spec.checkpoint.lead",
+    ]
+
+
 def test_tpe_without_optuna(problems, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     assert "tpe needs Optuna" in problems(

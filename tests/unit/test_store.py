@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from controller.model import definition, run, source, sweep
+from controller.model.run import Event, Phase
+from controller.runner import order, records, slots, spool
+from controller.store import store as store_module
+from controller.store.store import Store
+from controller.store.workspace import Workspace
+from tests.unit.test_plan import submitted
+
+STORED = (definition, run, source, sweep, order, records, slots, spool)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(Workspace(str(tmp_path)))
+
+
+def defaults():
+    kinds = [
+        kind
+        for module in STORED
+        for kind in vars(module).values()
+        if getattr(kind, "__module__", "") == module.__name__
+    ]
+    fields = ((kind, name) for kind in kinds for name in getattr(kind, "_fields", ()))
+    return {
+        f"{kind.__name__}.{name}": json.dumps(kind._field_defaults.get(name, "(required)")) for kind, name in fields
+    }
+
+
+def test_no_stored_field_is_renamed_and_no_default_changes():
+    """Records leave their defaults out. A new field may be added to the file; nothing in it may change."""
+    assert defaults() == json.loads(Path(__file__).with_name("stored_defaults.json").read_text())
+
+
+def test_a_transaction_that_fails_stores_nothing(store):
+    with pytest.raises(KeyboardInterrupt), store.writing():
+        store.save([submitted()])
+        raise KeyboardInterrupt
+    assert (store.revision, store.runs.active()) == (0, [])
+    store.save([submitted()])
+    assert store.runs.current(["a"]) == {"a": submitted()}
+
+
+def test_events_and_old_records_are_bounded(store, monkeypatch):
+    monkeypatch.setattr(store_module, "MOST_EVENTS", 3)
+    store.add_events(Event(time, "job", "a", "Started", "") for time in range(10))
+    assert [each.time for each in store.events().values()] == [7, 8, 9]
+
+    done = submitted()._replace(submission=None, phase=Phase.SUCCEEDED, finished=5)
+    store.save(
+        [done, done._replace(id="a-old", current=False), done._replace(id="a-recent", current=False, finished=50)]
+    )
+    store.runs.forget_retired(before=10)
+    assert sorted(each.id for each in store.runs.of_job("a")) == ["a-1", "a-recent"]
