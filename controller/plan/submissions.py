@@ -91,9 +91,10 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
 
 
 def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
+    """The job has ended, so a runner's guess of Cancelled stands only if the scheduler says so too."""
     if scheduler in (None, Outcome.CANCELLED) and attempt.warned is Outcome.STOPPED:
         return Outcome.STOPPED
-    return scheduler or attempt.outcome or attempt.warned or Outcome.LOST
+    return scheduler or (attempt.warned if attempt.warned is not Outcome.CANCELLED else None) or Outcome.LOST
 
 
 def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:

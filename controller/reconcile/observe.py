@@ -31,17 +31,15 @@ class Queue:
         found = self._by_id.get(submission.job_id)
         if found and found.token == submission.token:
             return found
-        if submission.token not in self._tokens:
-            return None
         if not submission.job_id:
             return self._by_token(submission)
-        rest = self._by_id.get(f"{submission.job_id.partition('_')[0]}_{UNLISTED}")
+        rest = self._by_id.get(f"{_array_id(submission.job_id)}_{UNLISTED}")
         if rest and rest.token == submission.token and submission.is_waiting:
             return rest._replace(task=submission.task, job_id=submission.job_id)
         return None
 
-    def knows(self, token: str) -> bool:
-        return token in self._tokens
+    def knows_array(self, submission: Submission) -> bool:
+        return (submission.token, _array_id(submission.job_id)) in self._arrays
 
     def _by_token(self, submission: Submission) -> Sighting | None:
         return self._by_task.get((submission.token, submission.task))
@@ -55,8 +53,8 @@ class Queue:
         return {each[:2]: each for each in sorted(self.sightings, key=lambda each: each.is_live)}
 
     @cached_property
-    def _tokens(self) -> set[str]:
-        return {each.token for each in self.sightings}
+    def _arrays(self) -> set[tuple[str, str]]:
+        return {(each.token, _array_id(each.job_id)) for each in self.sightings if each.task is not None}
 
 
 class Observer:
@@ -113,9 +111,7 @@ class Observer:
             accounts = Queue(rows, 0)
             for at, own in owns.items():
                 row = accounts.find(own)
-                known = own.task is not None and (
-                    self.queues[target].knows(own.token) or (not row and accounts.knows(own.token))
-                )
+                known = self.queues[target].knows_array(own) or (not row and accounts.knows_array(own))
                 seen[at] = seen[at]._replace(accounted=row, array_known=known)
         return seen
 
@@ -139,6 +135,10 @@ class Observer:
             else ""
         )
         return Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
+
+
+def _array_id(job_id: str) -> str:
+    return job_id.partition("_")[0]
 
 
 def _has_left_unexplained(run: Run, seen: Seen) -> bool:

@@ -38,7 +38,8 @@ def history(recorded: list[Attempt], entry: Entry) -> list[Attempt]:
 
 def entrance(recorded: list[Attempt], mine: Attempt, entry: Entry, policy: Policy) -> Entrance:
     last = recorded[-1] if recorded else None
-    requeued = last is not None and last.is_from(mine.token, mine.job_id) and last.restarts < mine.restarts
+    # A slurmctld that was killed may forget a start, and make it again without counting a restart.
+    requeued = last is not None and last.is_from(mine.token, mine.job_id) and last.restarts <= mine.restarts
     over = verdict(history(recorded, entry), policy)
     # A runner that is told to end can only guess "cancelled". A requeue proves the guess wrong.
     if entry.stop or (over and not (over.phase == "Cancelled" and requeued)):

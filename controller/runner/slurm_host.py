@@ -16,7 +16,12 @@ from .values import Values, fill
 
 _PATIENCE = 90.0
 _ALIVE = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "CONFIGURING")
-_ENDINGS = {"PREEMPTED": Outcome.PREEMPTED, "TIMEOUT": Outcome.TIME_LIMIT, "NODE_FAIL": Outcome.NODE_FAILURE}
+_ENDINGS = {
+    "PREEMPTED": Outcome.PREEMPTED,
+    "TIMEOUT": Outcome.TIME_LIMIT,
+    "CANCELLED": Outcome.CANCELLED,
+    "DEADLINE": Outcome.CANCELLED,
+}
 _EPITAPHS = {
     "PREEMPTION": Outcome.PREEMPTED,
     "JOB REQUEUE": Outcome.PREEMPTED,  # by a person, or by the program
@@ -41,12 +46,12 @@ def interpret(view: JobView, restarts: int, announced_end: Optional[float], epit
         return Standing(cause, False, None, epitaph.startswith("JOB REQUEUE"), bool(view.preempt_time))
     if view.state in _ALIVE:
         return Standing(Outcome.PREEMPTED if view.preempt_time else None, end_time=view.end_time)
-    if view.state in _ENDINGS:
-        return Standing(_ENDINGS[view.state], may_requeue=False)
+    if view.state != "COMPLETING":  # even PENDING or COMPLETED, from a slurmctld that was killed and forgot this start
+        return Standing(_ENDINGS.get(view.state, Outcome.NODE_FAILURE), may_requeue=False)
     # COMPLETING hides why the job is ending, and a requeue would revive a cancelled job. Slurm ended it if
     # slurmstepd says so, or if its time or its grace had run out. Otherwise a person did.
     ran_out = announced_end is not None and (view.end_time or 0) >= announced_end
-    if view.state == "COMPLETING" and (said or ran_out):
+    if said or ran_out:
         return Standing(said or (Outcome.PREEMPTED if view.preempt_time else Outcome.TIME_LIMIT))
     return Standing(Outcome.CANCELLED, may_requeue=False)
 

@@ -320,6 +320,7 @@ def test_a_run_is_never_taken_for_other_work_than_it_did(local, tmp_path):
     local.started("a")
     local.resumable("a", "--tag", "second")
     local.apply("--keep-run")
+    local.until(lambda: local.journal("a", "saved"))
     local.finish()
     local.resumable("a", "--tag", "first")
     local.apply("--wait")

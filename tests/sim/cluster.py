@@ -10,6 +10,7 @@ from controller.runner.budget import verdict
 from controller.runner.depot import Depot
 from controller.runner.order import Policy, read_order
 from controller.runner.records import TIMEOUTS, Attempt, Outcome
+from controller.runner.slurm_host import JobView, interpret
 
 MIN_JOB_AGE = 300
 WORK = 120  # seconds of running that finish a run
@@ -78,6 +79,8 @@ class Cluster:
     def _start(self, job):
         order = read_order(job.order)
         if order is None or self.sim.fault("launch failure", 0.05):
+            if job.task is not None and not self.has_accounting:  # a known limit: once forgotten, it looks cancelled
+                self.sim.may_be_cancelled.add(job.run)
             return self._leave(job, "FAILED", 70)
         entry = order.entry(job.task)
         folder = Depot.of_order(job.order).folder(entry.run)
@@ -106,7 +109,9 @@ class Cluster:
         """The program exits, and its runner does what the real one does."""
         job, folder = copy.job, copy.folder
         self.copies.remove(copy)
-        outcome = ending.outcome(ending.Facts(code, warned, Outcome.NODE_FAILURE if copy.is_zombie else scheduler))
+        if copy.is_zombie:
+            scheduler = interpret(JobView(job.state, job.restarts, None, None), copy.attempt.restarts, None, "")[0]
+        outcome = ending.outcome(ending.Facts(code, warned, scheduler))
         if outcome is Outcome.SUCCEEDED:
             self.finished.add(folder.id)
         self.sim.log("end", folder.id, copy.attempt.number, job.id, outcome)
@@ -158,6 +163,11 @@ class Cluster:
         if not copy.is_zombie:
             copy.is_zombie = True
             self._requeue(copy.job) or self._leave(copy.job, "NODE_FAIL")
+
+    def forget_start(self, copy):
+        """slurmctld is killed, and comes back with the job still waiting, so it will start it a second time."""
+        if not copy.is_zombie:
+            copy.is_zombie, copy.job.state = True, "PENDING"
 
     def scancel(self, job):
         if copy := next((each for each in self.copies if each.job is job and not each.is_zombie), None):

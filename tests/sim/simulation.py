@@ -123,7 +123,8 @@ class Simulation:
         self.now = 1e9
         self.trace, self.faults = [], Counter()
         self.is_stormy, self.last_answer_was_empty = True, False
-        self.notes, self.passing, self.cancelled = set(), [], set()
+        self.notes, self.passing = set(), []
+        self.cancelled, self.may_be_cancelled = set(), set()
         self.workspace = Workspace(folder)
         self.cluster = Cluster(self)
         self.store = Store(self.workspace, create=False, database=FragileDatabase(self))
@@ -181,6 +182,8 @@ class Simulation:
                 cluster.kill_runner(copy)
             elif self.fault("node down", 0.08):
                 cluster.fail_node(copy)
+            elif self.fault("start forgotten", 0.04):
+                cluster.forget_start(copy)
         if (ours := [job for job in cluster.live() if job.order]) and self.fault("scancel", 0.05):
             job = self.random.choice(ours)
             is_plain = (
@@ -189,6 +192,7 @@ class Simulation:
                 and not cluster._entry(job).stop
             )
             self.cancelled |= {job.run} if is_plain else set()
+            self.may_be_cancelled.add(job.run)
             cluster.scancel(job)
         if self.fault("id reused", 0.05):
             cluster.lose_last_job()
@@ -253,6 +257,7 @@ class Simulation:
     def _check(self):
         for run, phase, reason in self.store.db.query("SELECT id, phase, json_extract(body, '$.reason') FROM runs"):
             assert phase != Phase.SUCCEEDED or run in self.cluster.finished, f"{run} is Succeeded, but never finished"
+            assert reason != "Cancelled" or run in self.may_be_cancelled, f"{run} is Cancelled, but nobody cancelled it"
             assert phase != Phase.FAILED and reason != "InternalError", (
                 f"{run} has failed, with budgets that have no end"
             )

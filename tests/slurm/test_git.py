@@ -84,6 +84,7 @@ def test_push_options_and_other_branches(on_slurm):
     assert "git push -o restart" in git.publish(good=False)
     assert "job/" not in on_slurm.git("push", git.remote, "main:other").stderr
     assert "job/train configured" in git.publish("-o", "keep-run")
+    on_slurm.until(lambda: on_slurm.journal("train", "saved"))
     on_slurm.finish()
     on_slurm.assert_nothing_redone("train")
     (on_slurm.path / "specs/train.yaml").unlink()

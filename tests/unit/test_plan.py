@@ -10,7 +10,9 @@ from controller.plan import nodes, restarts
 from controller.plan.runs import is_quiet, plan
 from controller.plan.seen import Cancel, Records, Revoke, Seen, Stray, Surroundings
 from controller.reconcile.observe import Queue
+from controller.runner.claim import Entrance, entrance
 from controller.runner.codec import decode, encode
+from controller.runner.order import Entry, Policy
 from controller.runner.records import Attempt, Outcome
 
 SLURM = Target("slurm")
@@ -94,6 +96,11 @@ def test_another_job_under_our_id_is_not_ours():
     assert Queue([Sighting("other", None, "7", "COMPLETED")], 0).find(submitted().submission) is None
 
 
+def test_a_twin_array_does_not_speak_for_ours():
+    own = submitted().submission._replace(job_id="7_1", task=1)
+    assert [Queue([Sighting("t1", 0, each, "PENDING")], 0).knows_array(own) for each in ("7_0", "6_0")] == [True, False]
+
+
 def test_sixteen_hours_behind_a_quota():
     run = step(submitted("PENDING"), 0, state="PENDING", reason="QOSGrpGRES").run
     assert "at a quota" in run.message and is_quiet(run, Sighting("t1", None, "7", "PENDING", "QOSGrpGRES"))
@@ -148,3 +155,31 @@ def test_an_error_that_we_do_not_know_is_not_retried_for_ever(is_strange):
 def test_stopping_a_program_on_a_node_marked_down_does_not_change_the_cause():
     run = step(submitted(), 9, attempt(), state="NODE_FAIL").run
     assert step(run, 10, attempt(1, Outcome.STOPPED)).run.attempts[0].outcome is Outcome.NODE_FAILURE
+
+
+@pytest.mark.parametrize(
+    ("state", "phase"), [("CANCELLED", "Cancelled"), ("COMPLETED", "Pending"), ("FAILED", "Pending")]
+)
+def test_a_runners_guess_of_cancelled_needs_slurms_word(state, phase):
+    guess = attempt(1, Outcome.CANCELLED, warned=Outcome.CANCELLED)
+    assert step(submitted(), 9, guess, state=state).run.phase == phase
+
+
+def test_a_job_that_slurm_starts_a_second_time_takes_over():
+    def way(mine):
+        return entrance([attempt(2)], mine, Entry("a-1", "a"), Policy())
+
+    assert way(attempt(2)) is way(attempt(3)) is Entrance.TAKE_OVER
+    assert way(attempt(1)) is way(attempt(2, job_id="8")) is Entrance.KNOCK
+
+
+def test_a_person_cancels_what_ctl_was_about_to_stop():
+    run = step(submitted(), 0, attempt(), state="RUNNING").run
+    stopping = step(run.edited(suspended=True), 1, state="RUNNING").run
+    assert step(stopping, 2, attempt(1, Outcome.CANCELLED), state="CANCELLED").run.phase is Phase.CANCELLED
+
+
+def test_a_submission_is_replaced_only_when_it_is_seen_waiting():
+    run = submitted("PENDING").edited(definition=submitted(resources={"nodes": 2}).definition)
+    assert step(run, 1, answered=False).stops == step(run, 1).stops == ()
+    assert [type(each) for each in step(run, 1, state="PENDING").stops] == [Revoke, Cancel]

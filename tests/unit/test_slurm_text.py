@@ -95,6 +95,10 @@ def test_refusals(words, answer):
         (JobView("COMPLETING", 0, None, 910), "", Outcome.TIME_LIMIT, True),
         (JobView("COMPLETING", 1, None, 100), "JOB REQUEUE ***", Outcome.PREEMPTED, False),
         (JobView("PENDING", 1, None, None), "", Outcome.NODE_FAILURE, False),
+        (JobView("CANCELLED", 0, None, 100), "", Outcome.CANCELLED, False),
+        (JobView("NODE_FAIL", 0, None, 100), "", Outcome.NODE_FAILURE, False),
+        (JobView("PENDING", 0, None, None), "", Outcome.NODE_FAILURE, False),  # slurmctld has forgotten this start
+        (JobView("COMPLETED", 0, None, 100), "", Outcome.NODE_FAILURE, False),  # and the second one has ended
     ],
 )
 def test_a_runner_never_requeues_what_may_have_been_cancelled(view, epitaph, cause, may_requeue):
