@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -124,37 +125,35 @@ def jobs(bench):
 
 
 def quiet_pass(bench):
-    def passes(project, count):
+    def passes(count):
         return json.loads(project.run(sys.executable, Path(__file__).with_name("passes.py"), count).stdout)
+
+    def passes_with(saved):
+        shutil.copyfile(saved, database)
+        return passes(30)["seconds"]
 
     project = held_sweep(bench, 10_000)
     project.apply()
-    squeue = (
-        "squeue",
-        "--me",
-        "--all",
-        "--states=all",
-        "--array",
-        "--noheader",
-        "-O",
-        SQUEUE_FORMAT,
+    squeue = ("squeue", "--me", "--all", "--states=all", "--noheader", "-O", SQUEUE_FORMAT)
+    bare, expanded, process = bench.compare(
+        lambda: timed(project, *squeue),
+        lambda: timed(project, "squeue", "--array"),
+        lambda: timed(project, CTL, "reconcile"),
     )
-    bare, process = bench.compare(lambda: timed(project, *squeue), lambda: timed(project, CTL, "reconcile"))
-    rpcs = bench.rpcs("REQUEST_JOB_\\w*INFO\\w*")
-    cost = passes(project, 1000)
+    rpcs = bench.rpcs(r"REQUEST_JOB_\w*INFO\w*")
+    cost = passes(1000)
     also = f"{rpcs() / 1003:g} squeue, {cost['files']} file operations, {cost['writes']} Jobs rewritten"
-    yield row(
-        "A service's pass, 10,000 queued, nothing changed", cost["seconds"], "one `squeue --array`", bare, 2, also
-    )
-    yield row("The same as a whole process, `ctl reconcile`", process, "the same", bare, None)
+    yield row("A service's pass, 10,000 queued, nothing changed", cost["seconds"], "its squeue alone", bare, 2, also)
+    yield row("That pass as a whole process, `ctl reconcile`", process, "`squeue --array`", expanded, None)
 
-    crowded = Project(project.path.with_name("crowded"), project.env)
-    crowded.run("cp", "-a", project.state / "ctl.db", project.state / "site.json", crowded.state)
+    database = project.state / "ctl.db"
+    plain = shutil.copy(database, project.path / "plain.db")
     done = {"phase": Phase.SUCCEEDED, "verdict": Verdict("Succeeded", "Succeeded"), "finished": 1.0, "submission": None}
     old = project.trials("s")[0]._replace(sweep="", attempts=(Attempt(1, outcome=Outcome.SUCCEEDED),), **done)
-    crowded.store().save([old._replace(id=f"old-{n}", job=f"old-{n}") for n in range(100_000)])
-    a, b = bench.compare(lambda: passes(crowded, 30)["seconds"], lambda: passes(project, 30)["seconds"])
-    yield row("That pass with 100,000 finished runs in the store", a, "without them", b, 1.2)
+    project.store().save([old._replace(id=f"old-{n}", job=f"old-{n}") for n in range(100_000)])
+    crowded = shutil.copy(database, project.path / "crowded.db")
+    a, b = bench.compare(lambda: passes_with(crowded), lambda: passes_with(plain))
+    yield row("A service's pass with 100,000 finished runs in the store", a, "without them", b, 1.2)
     first, last = cost["memory"]
     yield (
         f"| Memory, 10,000 queued | {first:.0f} MB | after 1,000 passes: "
