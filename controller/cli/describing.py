@@ -1,6 +1,5 @@
 """The text of `ctl describe`."""
 
-import os
 import shlex
 import time
 from collections.abc import Iterator
@@ -106,11 +105,10 @@ def _sweep(store: Store, sweep: Sweep) -> Iterator[str]:
     )
     yield from _origins(sweep.trial)
     others = store.runs.current([pool_name(sweep.name), promoted_name(sweep.name)])
-    if (
-        shown := [run for run in others.values() if run.phase is not Phase.SUSPENDED]
-        + store.runs.failed_in(sweep.name)[:_SHOWN]
-    ):
-        yield from ("", overview(store, list({run.id: run for run in shown}.values())))
+    shown = {run.id: run for run in others.values() if run.phase is not Phase.SUSPENDED}
+    shown |= {run.id: run for run in store.runs.failed_in(sweep.name)[:_SHOWN]}
+    if shown:
+        yield from ("", overview(store, list(shown.values())))
     if (pool := others.get(pool_name(sweep.name))) and pool.open_attempt:
         yield from ("", "Idle slots in the pool:", _idle_slots(sweep))
     yield from _events(store.events(sweep=sweep.name, limit=_SHOWN))
@@ -131,9 +129,7 @@ def _idle_slots(sweep: Sweep) -> str:
 def _facts(facts: dict[str, object]) -> Iterator[str]:
     for name, value in facts.items():
         if value:
-            yield f"{name + ':':<15}" + str(value).replace("\n", "\n" + " " * 15).replace(
-                os.path.expanduser("~/"), "~/"
-            )
+            yield f"{name + ':':<15}" + str(value).replace("\n", "\n" + " " * 15)
 
 
 def _origins(definition: Definition) -> Iterator[str]:

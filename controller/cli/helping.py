@@ -1,6 +1,7 @@
 """init, doctor, explain, schema, completion and version."""
 
 import json
+import shlex
 import textwrap
 
 import click
@@ -17,7 +18,7 @@ def init(folder: str) -> None:
 
     for path, made in initialise(folder).items():
         click.echo(f"{'created' if made else 'kept'} {path}")
-    click.echo(f"\nNext: {'' if folder == '.' else f'cd {folder} && '}ctl apply specs/ --wait")
+    click.echo(f"\nNext: {'' if folder == '.' else f'cd {shlex.quote(folder)} && '}ctl apply specs/ --wait")
 
 
 @command()

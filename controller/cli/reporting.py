@@ -56,8 +56,6 @@ def follow_up(store: Store, names: Sequence[str], revision: int, *, will_wait: b
 
 
 def _few(lines: list[str]) -> list[str]:
-    return (
-        lines
-        if len(lines) <= _MOST_NOTES
-        else [*lines[: _MOST_NOTES - 1], f"likewise {len(lines) - _MOST_NOTES + 1} more"]
-    )
+    if len(lines) <= _MOST_NOTES:
+        return lines
+    return [*lines[: _MOST_NOTES - 1], f"likewise {len(lines) - _MOST_NOTES + 1} more"]

@@ -8,14 +8,14 @@ from controller.cli.common import command, open_store, remark, subjects
 from controller.cli.reporting import follow_up
 from controller.service import driving
 from controller.service.apply import apply_lock
-from controller.service.operations import Operator, Outcome, perform
+from controller.service.operations import Operator, Result, perform
 from controller.service.selection import Subject, reference, select_some
 
 _all = click.option("--all", "everything", is_flag=True, help="Every Job and Sweep, or every one of the kind.")
 
 
 def _steer(
-    operation: Callable[[Operator, Subject], Outcome], words: tuple[str, ...], selector: str, everything: bool
+    operation: Callable[[Operator, Subject], Result], words: tuple[str, ...], selector: str, everything: bool
 ) -> int:
     store = open_store()
     driving.refresh(store, fresh_for=0)

@@ -83,9 +83,8 @@ def owned_flag(field: str, argument: str) -> str:
     """Why ctl keeps this argument for itself, if it does."""
     flag = argument.split("=")[0] if argument.startswith("--") else argument[:2]
     owned = ((each, why) for flags, why in _OWNED[field].items() for each in flags.split())
-    return next(
-        (why for each, why in owned if each == flag or (len(flag) > 4 and each.startswith(flag))), ""
-    )  # Slurm takes abbreviations
+    may_be_cut = len(flag) > 4  # Slurm takes abbreviations
+    return next((why for each, why in owned if each == flag or (may_be_cut and each.startswith(flag))), "")
 
 
 def _program(spec: Doc) -> Findings:

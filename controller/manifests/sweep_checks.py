@@ -49,8 +49,6 @@ def check_sweep(spec: Doc, template: Doc) -> Findings:
     for field in ("promote", "retain"):
         if spec.get(field) is not None and objective is None:
             yield (field,), "needs an objective, to say which trial is best"
-    if spec.get("notify") is not None and not spec["notify"].get("webhook"):
-        yield ("notify", "webhook"), "is required"
     if "suspend" in template:
         yield ("template", "suspend"), "belongs one level up, beside template"
 

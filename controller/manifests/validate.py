@@ -32,6 +32,9 @@ class Manifest(NamedTuple):
     def problem(self, path: Path, message: str) -> Problem:
         return self.document.problem(("spec", *path), message)
 
+    def name_problem(self, message: str) -> Problem:
+        return self.document.problem(("metadata", "name"), message)
+
 
 def validate(document: Document) -> tuple[Manifest | None, list[Problem]]:
     kind = document.data.get("kind") if isinstance(document.data, dict) else None

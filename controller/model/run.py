@@ -173,3 +173,8 @@ class Event(NamedTuple):
     message: str
     sweep: str = ""
     warning: bool = False
+
+    @classmethod
+    def about(cls, time: float, kind: str, name: str, reason: str, message: str, *, warning: bool = False) -> "Event":
+        """For anything but a sweep's member, whose events name the sweep too."""
+        return cls(time, kind, name, reason, message, name if kind == "sweep" else "", warning)

@@ -32,6 +32,7 @@ class Sweep(NamedTuple):
     origin: Origin = Origin()
     pool: Definition | None = None
     promoted: Definition | None = None
+    notify: Doc | None = None  # its own, laid over its Profile's
     on_change: str = ""  # what the last apply chose for trials that were under way
 
     generation: int = 1

@@ -39,7 +39,7 @@ def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
 
 def narrate_sweep(before: Sweep, after: Sweep, now: float) -> Iterator[Event]:
     if after.phase is not before.phase and after.phase in OVER:
-        yield Event(now, "sweep", after.name, after.phase, after.message, after.name, after.phase is Phase.FAILED)
+        yield Event.about(now, "sweep", after.name, after.phase, after.message, warning=after.phase is Phase.FAILED)
 
 
 def _news(old: Attempt | None, new: Attempt) -> Iterator[tuple[str, str, bool, float | None]]:

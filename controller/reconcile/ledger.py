@@ -103,7 +103,7 @@ class Ledger:
         events = list(narrate_sweep(before, after, self._clock()))
         self.revision = self.store.save(sweeps=[after], events=events)
         self.sweeps[after.name] = after
-        self._announce(events, [notice(after.spec.get("notify"), event, after.context.project) for event in events])
+        self._announce(events, [notice(after.notify, event, after.context.project) for event in events])
 
     def forget(self, runs: Sequence[Run]) -> None:
         self.store.runs.delete(run.id for run in runs)
@@ -134,11 +134,8 @@ class Ledger:
         if struck != strikes:
             self.store.set("strikes", struck)
             for node in nodes.avoided(struck, now).keys() - nodes.avoided(strikes, now).keys():
-                events.append(
-                    Event(
-                        now, "node", node, "Avoided", "it keeps failing our starts; avoided for an hour", warning=True
-                    )
-                )
+                why = "it keeps failing our starts; avoided for an hour"
+                events.append(Event.about(now, "node", node, "Avoided", why, warning=True))
         runs = [after for _, after in changes]
         self.revision = self.store.save(runs, events=events)
         self._take(runs)
@@ -147,7 +144,7 @@ class Ledger:
     def _notice(self, run: Run, event: Event) -> Notice | None:
         notify = run.definition.spec.get("notify")
         if not notify and run.role is Role.TRIAL and event.reason == "Restarted" and run.sweep in self.sweeps:
-            notify = self.sweeps[run.sweep].spec.get("notify")
+            notify = self.sweeps[run.sweep].notify
         return notice(notify, event, run.context.project)
 
     def _announce(self, events: list[Event], notices: list[Notice | None]) -> None:

@@ -38,20 +38,8 @@ async def _in_order(store: Store, notices: list[Letter]) -> None:
             store.drop_notice(number)
         if problem and tries in (0, _TRIES - 1):
             about, following = notice.payload["ctl"], "giving up" if tries else "ctl will try again"
-            kind, message = about["kind"].lower(), f"{problem}; {following}"
-            store.add_events(
-                [
-                    Event(
-                        time.time(),
-                        kind,
-                        about["name"],
-                        "NotifyFailed",
-                        message,
-                        about["name"] if kind == "sweep" else "",
-                        True,
-                    )
-                ]
-            )
+            what = about["kind"].lower(), about["name"], "NotifyFailed", f"{problem}; {following}"
+            store.add_events([Event.about(time.time(), *what, warning=True)])
 
 
 async def _post(notice: Notice) -> str:

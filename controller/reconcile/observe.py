@@ -128,12 +128,9 @@ class Observer:
         except OSError as error:  # without its records, nothing can be concluded about a run
             self.unreadable[run.id] = describe_os_error(error)
             return Seen()
-        failed = run.submission and sighting and not sighting.is_live and sighting.exit_code > 1
-        output = (
-            " ".join(files.last_lines(run.context.depot.output(run.submission.token), 2))
-            if failed and run.submission
-            else ""
-        )
+        output = ""
+        if run.submission and sighting and not sighting.is_live and sighting.exit_code > 1:
+            output = " ".join(files.last_lines(run.context.depot.output(run.submission.token), 2))
         return Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
 
 

@@ -147,7 +147,7 @@ class Submitter:
             changes |= dict.fromkeys((run.id for run in group.runs), functools.partial(_answered, reply=reply, now=now))
             if (first := group.runs[0]).role is Role.TRIAL and reply.answer is Answer.ACCEPTED:
                 what = f"{len(group.runs)} trials as array" if group.is_array else f"{first.job} as job"
-                events.append(Event(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}", first.sweep))
+                events.append(Event.about(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}"))
         self._ledger.amend(changes, events)
         for (group, _), reply in zip(sent, replies, strict=True):
             for run in group.runs if reply.answer in (Answer.TOO_MANY, Answer.DEFERRED) else ():

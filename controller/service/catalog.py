@@ -1,8 +1,9 @@
 """A set of spec files, read and checked as a whole against what is already applied."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from controller.manifests import reader
@@ -13,13 +14,14 @@ from controller.manifests.validate import Manifest, validate
 from controller.model import profiles
 from controller.model.definition import Definition, Origin, Profile
 from controller.model.errors import CtlError, Refused
+from controller.model.sweep import Sweep
 from controller.runner.codec import Doc
 from controller.runner.program import absolute
 from controller.runner.values import placeholders
 from controller.service import conflicts
 from controller.service.contexts import Contexts
 from controller.service.definitions import Definer, Wishes
-from controller.service.sweep_specs import Parts, check_pool, define_sweep
+from controller.service.sweep_specs import Parts, check_notify, check_pool, define_sweep
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
 
@@ -49,21 +51,12 @@ def read_specs(spec_files: Sequence[SpecFile]) -> tuple[list[Entry], list[Proble
     for document, origin in documents:
         manifest, invalid = validate(document)
         problems += invalid
-        if (
-            manifest
-            and (
-                first := entries.setdefault(
-                    (manifest.kind == "Profile", manifest.name), Entry(manifest, origin)
-                ).manifest
-            )
-            is not manifest
-        ):
+        if manifest is None:
+            continue
+        first = entries.setdefault((manifest.kind == "Profile", manifest.name), Entry(manifest, origin)).manifest
+        if first is not manifest:
             where = f"{first.document.file}:{first.document.line}"
-            problems.append(
-                document.problem(
-                    ("metadata", "name"), f'"{manifest.name}" is also a {first.kind} in {where}; rename one'
-                )
-            )
+            problems.append(manifest.name_problem(f'"{manifest.name}" is also a {first.kind} in {where}; rename one'))
     return list(entries.values()), problems
 
 
@@ -93,9 +86,8 @@ class Catalog:
             try:
                 checks[entry.manifest.kind](entry)
             except CtlError as error:  # a Profile that is missing, or that cannot be chosen
-                self._report(
-                    self.problems, entry, [(("profile",) if "profile" in entry.manifest.spec else (), str(error))]
-                )
+                path = ("profile",) if "profile" in entry.manifest.spec else ()
+                self._report(self.problems, entry, [(path, str(error))])
         self._check_together()
 
     def of_kind(self, kind: str) -> list[Entry]:
@@ -109,11 +101,24 @@ class Catalog:
         if not self.entries:
             raise CtlError("no specs were found; ctl reads files that end in .yaml or .yml")
 
-    def recheck(self, who: str, definition: Definition, sweep: Doc | None = None) -> None:
+    def redefine_job(self, name: str, old: Definition) -> Definition:
         """For what this apply does not name, but changes through a Profile."""
-        points = sample_points(sweep, definition.spec) if sweep else [{}]
-        for path, message in check_job(definition.spec, points, definition.origins):
-            raise CtlError(f"with these Profiles, {who} would be invalid: {Problem('', 0, path, message)}")
+        with _blaming(f"job/{name}"):
+            new = self.definer.define(old.written, old.labels, Wishes.of(old))
+        _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
+        return new
+
+    def redefine_sweep(self, sweep: Sweep) -> Parts:
+        who, wishes = f"sweep/{sweep.name}", Wishes.of(sweep.trial)
+        with _blaming(who):
+            trial = self.definer.define(sweep.trial.written, {}, wishes)
+        _insist(who, check_job(trial.spec, sample_points(sweep.spec, trial.spec), trial.origins))
+        parts = self._parts(sweep.name, sweep.spec, sweep.labels, wishes)
+        _insist(who, check_notify(parts))
+        return parts
+
+    def _parts(self, name: str, spec: Doc, labels: Doc, wishes: Wishes) -> Parts:
+        return define_sweep(self.definer, name, spec, labels, wishes, self._store.workspace.tag)
 
     def _check_profile(self, entry: Entry) -> None:
         spec = entry.manifest.spec
@@ -139,11 +144,7 @@ class Catalog:
     def _check_sweep(self, entry: Entry) -> None:
         spec, inside = entry.manifest.spec, ("template",)
         if len(entry.name) > LONGEST_NAME:
-            self.problems.append(
-                entry.manifest.document.problem(
-                    ("metadata", "name"), f"a Sweep's name may have at most {LONGEST_NAME} characters"
-                )
-            )
+            self.problems.append(entry.manifest.name_problem(f"a Sweep's may have at most {LONGEST_NAME} characters"))
         if self._report(self.problems, entry, check_size(spec)):
             return
         trial = self.definer.define(spec["template"], {}, self._wishes)
@@ -155,9 +156,8 @@ class Catalog:
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
         faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
-            self.sweeps[entry.name] = define_sweep(
-                self.definer, entry.name, spec, entry.manifest.labels, self._wishes, self._store.workspace.tag
-            )
+            parts = self.sweeps[entry.name] = self._parts(entry.name, spec, entry.manifest.labels, self._wishes)
+            self._report(self.problems, entry, check_notify(parts))
             self._report(self.misfits, entry, self._misfits(entry, trial, points[0]), trial, inside)
 
     def _misfits(self, entry: Entry, definition: Definition, point: Doc) -> Findings:
@@ -185,9 +185,8 @@ class Catalog:
         stored = (run for run in self._store.runs.of_sweep("") if not self.prunes(run.origin))
         jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
         jobs |= {name: (each.spec, entries[name].origin.project) for name, each in self.jobs.items()}
-        sweeps: dict[str, Doc] = {name: {} for name in self._store.sweeps.names()} | {
-            name: each.trial.spec for name, each in self.sweeps.items()
-        }
+        sweeps: dict[str, Doc] = {name: {} for name in self._store.sweeps.names()}
+        sweeps |= {name: each.trial.spec for name, each in self.sweeps.items()}
         for names, path, message in conflicts.find(jobs, sweeps, all_known=not self.problems):
             for entry in [entries[name] for name in names if name in entries][:1]:
                 self._report(self.problems, entry, [(path, message)])
@@ -209,6 +208,19 @@ class Catalog:
             giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
             into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
         return count
+
+
+@contextlib.contextmanager
+def _blaming(who: str) -> Iterator[None]:
+    try:
+        yield
+    except CtlError as error:
+        raise CtlError(f"{who} depends on these Profiles: {error}") from None
+
+
+def _insist(who: str, findings: Findings) -> None:
+    for path, message in findings:
+        raise CtlError(f"with these Profiles, {who} would be invalid: {Problem('', 0, path, message)}")
 
 
 def _may_follow(message: str, dropped: Sequence[Path]) -> bool:

@@ -33,6 +33,10 @@ class Wishes(NamedTuple):
             raise CtlError(f'CTL_BACKEND is "{wishes.backend}"; it must be one of {", ".join(BACKENDS)}')
         return wishes
 
+    @classmethod
+    def of(cls, definition: Definition) -> "Wishes":
+        return cls(definition.profile, definition.backend)
+
 
 def user_name() -> str:
     try:
@@ -89,7 +93,7 @@ class Definer:
     def unfit(self, definition: Definition) -> list[tuple[tuple[str, ...], str]]:
         """Why this machine cannot take the Job, with the field to blame."""
         spec, kind = definition.spec, definition.target.kind
-        layers = self.layers(definition.written, Wishes(definition.profile))
+        layers = self.layers(definition.written, Wishes.of(definition))
         found: list[tuple[tuple[str, ...], str]] = [((), problem) for problem in [self._storage(layers)[1]] if problem]
         if kind == "slurm" and not self._has_sbatch:
             found.append(

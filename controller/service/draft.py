@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from controller.manifests.job_checks import likely_slips
 from controller.manifests.problems import Problem
-from controller.model.definition import Context, Definition, Origin
-from controller.model.errors import CtlError, Refused
+from controller.model.definition import Context, Origin
+from controller.model.errors import Refused
 from controller.model.run import OVER, Event, Phase, Role, Run
 from controller.model.sweep import Sweep, grid_size
 from controller.plan import edits, sweeps
@@ -19,9 +19,7 @@ from controller.reconcile.folders import is_same_project
 from controller.runner.codec import Doc
 from controller.service.catalog import Catalog, Entry
 from controller.service.contexts import Checkout, Contexts
-from controller.service.definitions import Wishes
 from controller.service.operations import deleted
-from controller.service.sweep_specs import Parts, define_sweep
 from controller.store.store import Store
 
 _UNDECIDED = (
@@ -84,18 +82,8 @@ class Draft:
             elif change.kind == "sweep" and change.verb == "pruned":
                 store.sweeps.delete(change.name)
         record_aliases([wanted for wanted, _ in self._admitted], [edit for _, edit in self._admitted])
-        events = [
-            Event(
-                self._now,
-                each.kind,
-                each.name,
-                each.verb.capitalize(),
-                each.effect,
-                each.name if each.kind == "sweep" else "",
-            )
-            for each in self.changes
-            if each.verb != "unchanged"
-        ]
+        changed = (each for each in self.changes if each.verb != "unchanged")
+        events = [Event.about(self._now, each.kind, each.name, each.verb.capitalize(), each.effect) for each in changed]
         return store.save(self._runs, self._sweeps, events) if self._runs or self._sweeps or events else self.revision
 
     def _profile(self, entry: Entry) -> None:
@@ -155,7 +143,7 @@ class Draft:
             old.context if old and not moved else self._contexts.make(entry.origin, parts.trial, parts.trial.roots[0])
         )
         new = (old or Sweep(entry.name, {}, parts.trial, context, self._now))._replace(
-            spec=self._with_notify(manifest.spec, parts),
+            spec=manifest.spec,
             labels=manifest.labels,
             origin=entry.origin,
             context=context,
@@ -189,89 +177,48 @@ class Draft:
         self.moves_work = True
         busy = sum(edits.is_under_way(run) for name, run in trials.items() if name in names)
         if busy and not (self._options.choice or new.trial.spec.get("onChange")):
-            self.undecided.append(
-                entry.manifest.problem(
-                    ("template",), _UNDECIDED.format(f"{busy} of its trials are", flag=self._options.flag)
-                )
-            )
+            words = _UNDECIDED.format(f"{busy} of its trials are", flag=self._options.flag)
+            self.undecided.append(entry.manifest.problem(("template",), words))
             return Effect.UNDECIDED
         return "every trial gets a new run; the old files stay"
 
-    def _with_notify(self, spec: Doc, parts: Parts) -> Doc:
-        given = self._catalog.definer.layers(spec["template"], _wishes(parts.trial)).defaults.get("notify")
-        return spec if "notify" in spec or not given else {**spec, "notify": given}
-
     def _the_rest(self) -> None:
         """What this apply does not name: pruned, or brought into line with Profiles that have changed."""
-        catalog, named = (
-            self._catalog,
-            {entry.name for entry in self._catalog.entries if entry.manifest.kind != "Profile"},
-        )
-        pruned = [
-            Change("profile", name, "pruned", "", _shown(each.spec, each.labels))
-            for name, each in catalog.stored_profiles.items()
-            if name not in catalog.profiles
-        ]
-        profiles_changed = bool(pruned) or any(
-            each.kind == "profile" and each.verb != "unchanged" for each in self.changes
-        )
+        catalog, first_pruned = self._catalog, len(self.changes)
+        named = {entry.name for entry in catalog.entries if entry.manifest.kind != "Profile"}
+        for name, profile in catalog.stored_profiles.items():
+            if name not in catalog.profiles:
+                self.changes.append(Change("profile", name, "pruned", "", _shown(profile.spec, profile.labels)))
+        profiles_changed = any(each.kind == "profile" and each.verb != "unchanged" for each in self.changes)
         for run in (run for name, run in self._jobs.items() if name not in named):
             if catalog.prunes(run.origin):
-                self._runs.append(deleted(run))
-                pruned.append(
-                    Change(
-                        "job",
-                        run.job,
-                        "pruned",
-                        "stopped gracefully; its files stay",
-                        _shown(run.definition.written, run.definition.labels),
-                    )
-                )
+                self._prune("job", run.job, _shown(run.definition.written, run.definition.labels), [run])
             elif profiles_changed and run.phase is not Phase.SUCCEEDED:
                 self._redefine_job(run)
         for sweep in (sweep for name, sweep in self._stored_sweeps.items() if name not in named):
             if catalog.prunes(sweep.origin):
-                self._runs += map(deleted, self._store.runs.of_sweep(sweep.name))
-                pruned.append(
-                    Change(
-                        "sweep",
-                        sweep.name,
-                        "pruned",
-                        "stopped gracefully; its files stay",
-                        _shown(sweep.spec, sweep.labels),
-                    )
-                )
+                members = self._store.runs.of_sweep(sweep.name)
+                self._prune("sweep", sweep.name, _shown(sweep.spec, sweep.labels), members)
             elif profiles_changed and sweep.phase is not Phase.SUCCEEDED:
                 self._redefine_sweep(sweep)
-        if pruned and not named and not self._options.allow_empty:
-            raise Refused(
-                [
-                    "no Job or Sweep is left in these specs, so nothing was pruned; "
-                    f"if you mean it, add {self._options.flag}allow-empty"
-                ]
-            )
-        self.changes += pruned
+        if self.changes[first_pruned:] and not named and not self._options.allow_empty:
+            remedy = f"if you mean it, add {self._options.flag}allow-empty"
+            raise Refused([f"no Job or Sweep is left in these specs, so nothing was pruned; {remedy}"])
+
+    def _prune(self, kind: str, name: str, before: Doc, runs: list[Run]) -> None:
+        self._runs += map(deleted, runs)
+        self.changes.append(Change(kind, name, "pruned", "stopped gracefully; its files stay", before))
 
     def _redefine_job(self, run: Run) -> None:
-        new = self._redefined(f"job/{run.job}", run.definition)
+        new = self._catalog.redefine_job(run.job, run.definition)
         edit = edits.revise(run, Wanted(run.job, new, run.origin), lambda *_: run.context, by_user=False)
         if edit.effect is not Effect.NONE:
             self._runs.append(edit.run)
 
     def _redefine_sweep(self, sweep: Sweep) -> None:
-        self._redefined(f"sweep/{sweep.name}", sweep.trial, sweep.spec)
-        tag = self._store.workspace.tag
-        parts = define_sweep(self._catalog.definer, sweep.name, sweep.spec, sweep.labels, _wishes(sweep.trial), tag)
-        if parts != (sweep.trial, sweep.pool, sweep.promoted):
-            self._sweeps.append(sweep.edited(**parts._asdict()))
-
-    def _redefined(self, who: str, old: Definition, sweep: Doc | None = None) -> Definition:
-        try:
-            new = self._catalog.definer.define(old.written, old.labels, _wishes(old))
-        except CtlError as error:
-            raise CtlError(f"{who} depends on these Profiles: {error}") from None
-        self._catalog.recheck(who, new, sweep)
-        return new
+        parts = self._catalog.redefine_sweep(sweep)._asdict()
+        if sweep._replace(**parts) != sweep:
+            self._sweeps.append(sweep.edited(**parts))
 
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
         if is_same_project(holder, entry.origin):
@@ -282,7 +229,7 @@ class Draft:
         return True
 
     def _complain(self, entry: Entry, message: str) -> None:
-        self.problems.append(entry.manifest.document.problem(("metadata", "name"), message))
+        self.problems.append(entry.manifest.name_problem(message))
 
     def _note_change(self, entry: Entry, before: Doc | None, after: Doc, changed: bool, effect: str = "") -> None:
         verb = "created" if before is None else "configured" if changed else "unchanged"
@@ -295,7 +242,3 @@ def _has_moved(context: Context, origin: Origin) -> bool:
 
 def _shown(spec: Doc, labels: Doc) -> Doc:
     return {"labels": labels, "spec": spec} if labels else {"spec": spec}
-
-
-def _wishes(definition: Definition) -> Wishes:
-    return Wishes(definition.profile, definition.backend)

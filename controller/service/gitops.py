@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 import tempfile
 import time
 
@@ -46,20 +45,7 @@ def init_repository(store: Store, directory: str, branch: str, path: str) -> Sou
     kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     files.write_json(_environment_path(store.workspace, directory), kept, mode=0o600)
     for name in _HOOKS:
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "controller",
-            "--state",
-            store.workspace.path,
-            "git",
-            "hook",
-            name,
-            directory,
-            branch,
-            source.path,
-        ]
+        command = store.workspace.command("git", "hook", name, directory, branch, source.path)
         files.write(f"{directory}/hooks/{name}", f"#!/bin/sh\n{_MARK}\nexec {shlex.join(command)}\n", mode=0o700)
     store.sources.put(store.sources.get(source.name) or source)
     return source
@@ -89,24 +75,7 @@ def pull(store: Store, source: Source, url: str, options: Options) -> Applied | 
         repository = Repository(source.repository)
         if not os.path.exists(f"{source.repository}/HEAD"):
             repository.run("init", "--bare", "--quiet")
-        # The address may hold credentials, so it goes neither into an argument nor into the repository.
-        count = int(os.environ.get("GIT_CONFIG_COUNT", 0))
-        remote = {
-            f"GIT_CONFIG_KEY_{count}": "remote.origin.url",
-            f"GIT_CONFIG_VALUE_{count}": url if "://" in url else source.address,
-        }
-        refspec = f"+refs/heads/{source.branch}:refs/heads/{source.branch}"
-        repository.run(
-            "-c",
-            "fetch.fsckObjects=true",
-            "fetch",
-            "--quiet",
-            "--no-write-fetch-head",
-            "origin",
-            refspec,
-            GIT_CONFIG_COUNT=str(count + 1),
-            **remote,
-        )
+        repository.fetch(url if "://" in url else source.address, source.branch)
     except CtlError as error:
         _record(store, source, error=f"cannot fetch: {error}")
         raise
@@ -156,26 +125,20 @@ def _spec_files(source: Source, checkout: Checkout) -> list[SpecFile]:
             if not os.path.isfile(path):
                 raise CtlError(f"{name}: is a link to something that is not a spec in this commit")
             found.append(SpecFile(name, folder.read(path), Origin(source.address, name, source.name)))
-    if outside := [
-        path
-        for path in checkout.tree.left_out
-        if f"{path}/".startswith(f"{source.path}/") or f"{source.path}/".startswith(f"{path}/")
-    ]:
-        raise CtlError(f"{outside[0]}: is a link that leads out of the repository; commit the file itself")
+    for path in checkout.tree.left_out:
+        if f"{path}/".startswith(f"{source.path}/") or f"{source.path}/".startswith(f"{path}/"):
+            raise CtlError(f"{path}: is a link that leads out of the repository; commit the file itself")
     return found
 
 
 def _record(store: Store, source: Source, **changes: str) -> None:
     changed = source._replace(**changes)  # type: ignore[arg-type]
     if changed != store.sources.get(source.name):
+        now, failed = time.time(), bool(changed.error)
+        news = ("Failed", changed.error) if failed else ("Applied", f"commit {changed.applied[:10]}")
         with store.writing():
-            store.sources.put(changed._replace(time=time.time()))
-            reason, message = (
-                ("Failed", changed.error) if changed.error else ("Applied", f"commit {changed.applied[:10]}")
-            )
-            store.add_events(
-                [Event(time.time(), "source", source.address, reason, message, warning=bool(changed.error))]
-            )
+            store.sources.put(changed._replace(time=now))
+            store.add_events([Event.about(now, "source", source.address, *news, warning=failed)])
 
 
 def _environment_path(workspace: Workspace, directory: str) -> str:

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 
 from controller.model.errors import CtlError
@@ -27,7 +26,7 @@ class Unit:
         )
 
     def text(self, arguments: Sequence[str]) -> str:
-        command = " ".join(_quoted(word).replace("$", "$$") for word in _ctl(self._workspace, "serve", *arguments))
+        command = " ".join(_quoted(word).replace("$", "$$") for word in self._workspace.command("serve", *arguments))
         environment = "".join(f"Environment={_quoted(each)}\n" for each in _environment())
         return f"""\
 [Unit]
@@ -81,7 +80,7 @@ class Table:
     def text(self, minutes: int) -> str:
         log = f"{self._workspace.path}/reconcile.log"  # holds the last pass only, so it cannot grow
         command = (
-            f"{shlex.join(['env', *_environment(), *_ctl(self._workspace, 'reconcile')])} >{shlex.quote(log)} 2>&1"
+            f"{shlex.join(['env', *_environment(), *self._workspace.command('reconcile')])} >{shlex.quote(log)} 2>&1"
         )
         if self.program == "crontab":  # which takes a bare % for the end of the line
             return "\n".join([self._begin, f"*/{minutes} * * * * " + command.replace("%", "'\\%'"), self._end, ""])
@@ -124,10 +123,6 @@ class Table:
 def lingering_is_off() -> bool:
     """Without it, systemd ends a user's services when they log out."""
     return not os.path.exists(f"/var/lib/systemd/linger/{user_name()}")
-
-
-def _ctl(workspace: Workspace, *arguments: str) -> list[str]:
-    return [sys.executable, "-P", "-m", "controller", "--state", workspace.path, *arguments]
 
 
 def _environment() -> list[str]:

@@ -15,11 +15,11 @@ from controller.plan.sweeps import Members
 from controller.reconcile import folders
 from controller.reconcile.sweeps import forget_search
 from controller.service.contexts import Contexts
-from controller.service.selection import Subject, reference, select
+from controller.service.selection import Subject, as_work, reference, select
 from controller.store.store import Store
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     """Of one operation on one subject."""
 
     word: str
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def perform(
-    store: Store, subjects: Sequence[Subject], operation: "Callable[[Operator, Subject], Outcome]"
+    store: Store, subjects: Sequence[Subject], operation: "Callable[[Operator, Subject], Result]"
 ) -> tuple[list[str], list[str], int]:
     """All or nothing. Returns what was done, notes on it, and the revision that holds it."""
     operator, lines, now = Operator(store), [], time.time()
@@ -40,7 +40,7 @@ def perform(
         for name in map(reference, subjects):
             kind, _, bare = name.partition("/")
             word, runs, sweep = operation(operator, select(store, [name]).subjects[0])
-            events = [Event(now, kind, bare, word.capitalize(), "by the user", bare if kind == "sweep" else "")]
+            events = [Event.about(now, kind, bare, word.capitalize(), "by the user")]
             if runs or sweep:
                 store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
             lines.append(f"{name} {word}")
@@ -63,22 +63,22 @@ class Operator:
         owner = self._store.sweeps.get(subject.sweep) if subject.sweep else None
         return self.contexts.make((owner or subject).origin, subject.definition, subject.context.root)
 
-    def suspend(self, subject: Subject) -> Outcome:
-        work = _work(subject)
+    def suspend(self, subject: Subject) -> Result:
+        work = as_work(subject)
         if work.phase in OVER or work.suspended:
-            return Outcome(f"is already {'suspended' if work.phase not in OVER else work.phase}")
+            return Result(f"is already {'suspended' if work.phase not in OVER else work.phase}")
         return _edited("suspended", work, suspended=True)
 
-    def resume(self, subject: Subject) -> Outcome:
-        work = _work(subject)
+    def resume(self, subject: Subject) -> Result:
+        work = as_work(subject)
         if work.phase in (Phase.FAILED, Phase.CANCELLED) and not work.suspended:
             raise CtlError(f"{reference(work)} is {work.phase}, not suspended; ctl retry continues it")
         if isinstance(work, Run) and work.held:
             raise CtlError(f"{reference(work)} waits for its sweep; resume or retry sweep/{work.sweep}")
-        return _edited("resumed", work, suspended=False) if work.suspended else Outcome("is not suspended")
+        return _edited("resumed", work, suspended=False) if work.suspended else Result("is not suspended")
 
-    def retry(self, subject: Subject) -> Outcome:
-        work = _work(subject)
+    def retry(self, subject: Subject) -> Result:
+        work = as_work(subject)
         members = [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
         context = self.context(work)
         runs = [
@@ -90,31 +90,31 @@ class Operator:
             remedy = "; ctl rerun runs it anew" if work.phase is Phase.SUCCEEDED else ""
             raise CtlError(f"{reference(work)} is {work.phase}, with nothing failed or cancelled to retry{remedy}")
         if isinstance(work, Run):
-            return Outcome("retried", runs)
-        return Outcome(
+            return Result("retried", runs)
+        return Result(
             "retried", runs, work.edited(context=context, persist=True, phase=Phase.PENDING, reason="", message="")
         )
 
-    def rerun(self, subject: Subject) -> Outcome:
-        work = _work(subject)
+    def rerun(self, subject: Subject) -> Result:
+        work = as_work(subject)
         context = self.context(work)
         if isinstance(work, Run):
-            return Outcome("rerun", self._anew(work, context))
+            return Result("rerun", self._anew(work, context))
         members = Members.of(self._store.runs.of_sweep(work.name))
         runs = [each for run in members.trials for each in self._anew(run, context)]
         if members.promoted:  # should the same point win again, it is run anew too
             runs.append(self._anew(members.promoted, context)[0])
-        return Outcome(
+        return Result(
             "rerun",
             runs,
             work.edited(context=context, suspended=False, phase=Phase.PENDING, reason="", message="", best=None),
         )
 
-    def delete(self, subject: Subject, *, purge: bool = False) -> Outcome:
+    def delete(self, subject: Subject, *, purge: bool = False) -> Result:
         store, word = self._store, "deleted, with its files" if purge else "deleted"
         if isinstance(subject, Profile | Source):
             (store.profiles if isinstance(subject, Profile) else store.sources).delete(subject.name)
-            return Outcome("deleted")
+            return Result("deleted")
         if isinstance(subject, Run) and subject.sweep:
             raise CtlError(
                 f"{reference(subject)} belongs to sweep/{subject.sweep}, which would make it again; "
@@ -130,9 +130,9 @@ class Operator:
             else store.runs.of_sweep(subject.name, retired_too=True)
         )
         store.save()  # a sweep with no runs has gone too
-        return Outcome(word, [deleted(run, purge=purge and run.reason != "FolderTaken") for run in runs])
+        return Result(word, [deleted(run, purge=purge and run.reason != "FolderTaken") for run in runs])
 
-    def purge(self, subject: Subject) -> Outcome:
+    def purge(self, subject: Subject) -> Result:
         return self.delete(subject, purge=True)
 
     def _anew(self, run: Run, context: Context) -> list[Run]:
@@ -146,13 +146,6 @@ class Operator:
         return [edits.retired(run), new._replace(generation=run.generation + 1)]
 
 
-def _work(subject: Subject) -> Run | Sweep:
-    if not isinstance(subject, Run | Sweep):
-        raise CtlError(f"{reference(subject)} is not a Job or a Sweep")
-    return subject
-
-
-def _edited(word: str, work: Run | Sweep, **changes: bool) -> Outcome:
-    return (
-        Outcome(word, [work.edited(**changes)]) if isinstance(work, Run) else Outcome(word, (), work.edited(**changes))
-    )
+def _edited(word: str, work: Run | Sweep, **changes: bool) -> Result:
+    changed = work.edited(**changes)
+    return Result(word, [changed]) if isinstance(changed, Run) else Result(word, (), changed)

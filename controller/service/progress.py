@@ -58,7 +58,7 @@ def needs_controller(store: Store, work: Work) -> list[str]:
         "choose its next trials": isinstance(work, Sweep)
         and (work.search["method"] == "tpe" or work.search.get("patience")),
         "promote its winner": spec.get("promote") is not None,
-        "send notifications": spec.get("notify"),
+        "send notifications": definition.spec.get("notify") or (isinstance(work, Sweep) and work.notify),
         "be collected": "succeeded" in retain or "failed" in retain or (isinstance(work, Sweep) and spec.get("retain")),
     }
     return [need for need, holds in needs.items() if holds and is_live]

@@ -39,7 +39,7 @@ def _wanted(catalog: Catalog) -> Iterator[Wanted]:
         if manifest.kind == "Job":
             yield Wanted(manifest.name, catalog.jobs[manifest.name], origin)
         elif manifest.kind == "Sweep":
-            trial, pool, _ = catalog.sweeps[manifest.name]
+            trial, pool, *_ = catalog.sweeps[manifest.name]
             sweep = Sweep(manifest.name, manifest.spec, trial, Context("", "", "", "", ""), 0, pool=pool)
             first = sweeps.wanted_trials(sweep, sample_points(manifest.spec, trial.spec)[:1])
             yield from (each._replace(origin=origin) for each in itertools.chain(sweeps.wanted_pool(sweep), first))

@@ -15,7 +15,7 @@ from controller.runner.values import text
 from controller.store.store import Store
 
 
-class Standing(NamedTuple):
+class Row(NamedTuple):
     rank: int | None  # None for a trial with no value
     name: str
     phase: str
@@ -24,18 +24,18 @@ class Standing(NamedTuple):
     problem: str
 
 
-def leaderboard(store: Store, sweep: Sweep) -> list[Standing]:
+def leaderboard(store: Store, sweep: Sweep) -> list[Row]:
     trials = Members.of(store.runs.of_sweep(sweep.name)).trials
     places = {run.id: place for place, run in enumerate(ranked(sweep, trials), 1)}
-    rows = [_standing(run, places.get(run.id)) for run in trials]
+    rows = [_row(run, places.get(run.id)) for run in trials]
     return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
 
 
-def param_names(rows: list[Standing]) -> list[str]:
+def param_names(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.params))
 
 
-def to_csv(rows: list[Standing]) -> str:
+def to_csv(rows: list[Row]) -> str:
     names, out = param_names(rows), io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["rank", "name", "phase", "value", *(f"params.{name}" for name in names), "problem"])
@@ -53,10 +53,10 @@ def best_job(sweep: Sweep) -> Doc:
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": f"{sweep.name}-winner"}, "spec": spec}
 
 
-def _standing(run: Run, place: int | None) -> Standing:
+def _row(run: Run, place: int | None) -> Row:
     score = run.score if run.phase is Phase.SUCCEEDED else None
     problem = score.problem if score else run.message if run.phase in (Phase.FAILED, Phase.CANCELLED) else ""
-    return Standing(place, run.job, run.phase, score.value if score else None, run.point, problem)
+    return Row(place, run.job, run.phase, score.value if score else None, run.point, problem)
 
 
 def _inert(cell: str) -> str:

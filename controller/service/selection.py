@@ -23,10 +23,13 @@ class Selection(NamedTuple):
 
     @property
     def work(self) -> list[Run | Sweep]:
-        for subject in self.subjects:
-            if not isinstance(subject, Run | Sweep):
-                raise CtlError(f"{reference(subject)} is not a Job or a Sweep")
-        return [subject for subject in self.subjects if isinstance(subject, Run | Sweep)]
+        return list(map(as_work, self.subjects))
+
+
+def as_work(subject: Subject) -> Run | Sweep:
+    if not isinstance(subject, Run | Sweep):
+        raise CtlError(f"{reference(subject)} is not a Job or a Sweep")
+    return subject
 
 
 def reference(subject: Subject) -> str:
@@ -34,9 +37,9 @@ def reference(subject: Subject) -> str:
 
 
 def labels_of(subject: Subject) -> Doc:
-    return (
-        subject.definition.labels if isinstance(subject, Run) else {} if isinstance(subject, Source) else subject.labels
-    )
+    if isinstance(subject, Source):
+        return {}
+    return subject.definition.labels if isinstance(subject, Run) else subject.labels
 
 
 def select(store: Store, words: Sequence[str], selector: str = "") -> Selection:

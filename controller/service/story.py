@@ -96,10 +96,8 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
 
 
 def _while_running(run: Run, attempt: Attempt, now: float) -> str:
-    policy, limit = (
-        resolve.policy(run.definition),
-        resolve.request(run.definition.spec, run.point, run.context.user).time,
-    )
+    policy = resolve.policy(run.definition)
+    limit = resolve.request(run.definition.spec, run.point, run.context.user).time
     if attempt.warned:
         return "ctl waits for the program to save and exit"
     if not limit:

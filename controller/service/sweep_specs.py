@@ -1,4 +1,4 @@
-"""The three definitions behind a Sweep: of its trials, its pool, and its promoted winner."""
+"""What a Sweep comes to under its Profiles: its trials, its pool, its promoted winner and its webhook."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from controller.manifests.job_checks import Findings, distinct_placements
 from controller.manifests.sweep_checks import sample_points
 from controller.model import resolve
 from controller.model.definition import Definition, Target, define
+from controller.model.profiles import overlay
 from controller.model.resolve import Request
 from controller.model.units import format_duration, format_memory, parse_duration
 from controller.runner.codec import Doc
@@ -20,6 +21,7 @@ class Parts(NamedTuple):
     trial: Definition
     pool: Definition | None
     promoted: Definition | None
+    notify: Doc | None
 
 
 def define_sweep(definer: Definer, name: str, spec: Doc, labels: Doc, wishes: Wishes, tag: str) -> Parts:
@@ -28,13 +30,20 @@ def define_sweep(definer: Definer, name: str, spec: Doc, labels: Doc, wishes: Wi
     quiet = template if "notify" in template else {**template, "notify": None}
     trial = definer.define(quiet, labels, wishes, spec.get("maxParallel") or 0)
     promoted = definer.define(quiet, labels, wishes) if spec.get("promote") is not None else None
+    own = {"notify": spec["notify"]} if "notify" in spec else {}
+    notify = overlay(definer.layers(template, wishes).defaults, own).get("notify")
     if spec.get("pool") is None:
-        return Parts(trial, None, promoted)
+        return Parts(trial, None, promoted, notify)
     spool = Depot(trial.roots[0], tag).pool(name)
     written = _pool_job(spec["pool"], trial, _requests(spec, trial), spool)
     pool = define(written, written, trial.target, trial.roots, labels=labels)
     kept = {field: getattr(trial, field) for field in ("labels", "profile", "backend", "origins", "parallel")}
-    return Parts(define(trial.written, trial.spec, Target("pool", spool), trial.roots, **kept), pool, promoted)
+    return Parts(define(trial.written, trial.spec, Target("pool", spool), trial.roots, **kept), pool, promoted, notify)
+
+
+def check_notify(parts: Parts) -> Findings:
+    if parts.notify is not None and "webhook" not in parts.notify:
+        yield ("notify", "webhook"), "is required"
 
 
 def check_pool(spec: Doc, trial: Definition) -> Findings:

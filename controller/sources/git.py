@@ -56,6 +56,13 @@ class Repository:
             raise GitError(hide_credentials(" ".join(said.split())) or "git failed")
         return os.fsdecode(done.stdout)
 
+    def fetch(self, url: str, branch: str) -> None:
+        """The address may hold credentials, so it goes neither into an argument nor into the repository."""
+        count = int(self._env.get("GIT_CONFIG_COUNT", 0))
+        remote = {f"GIT_CONFIG_KEY_{count}": "remote.origin.url", f"GIT_CONFIG_VALUE_{count}": url}
+        fetch = ("fetch", "--quiet", "--no-write-fetch-head", "origin", f"+refs/heads/{branch}:refs/heads/{branch}")
+        self.run("-c", "fetch.fsckObjects=true", *fetch, GIT_CONFIG_COUNT=str(count + 1), **remote)
+
     def commit(self, ref: str) -> str:
         try:
             return self.run("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()

@@ -80,9 +80,7 @@ class Database:
                 os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
             connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
             if connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
-                from controller.store.migrations import (
-                    migrate,
-                )  # sqlite-utils takes longer to import than `ctl get` to run
+                from controller.store.migrations import migrate  # sqlite-utils is slow to import
 
                 migrate(connection)
             connection.isolation_level = None

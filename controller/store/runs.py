@@ -16,19 +16,7 @@ T = TypeVar("T", Definition, Context)
 
 # Fields that have a column are not repeated in the body.
 _IN_COLUMNS = ("id", "job", "sweep", "role", "phase", "created", "definition", "context")
-_CHANGING = (
-    "sweep",
-    "role",
-    "phase",
-    "created",
-    "definition",
-    "context",
-    "current",
-    "active",
-    "revision",
-    "collect_at",
-    "body",
-)
+_CHANGING = (*_IN_COLUMNS[2:], "current", "active", "revision", "collect_at", "body")
 _PUT = f"""INSERT INTO runs (id, job, {", ".join(_CHANGING)}) VALUES (?, ?{", ?" * len(_CHANGING)})
            ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
 # A run's id starts with its Job's name and a dash, so Jobs need no index of their own.

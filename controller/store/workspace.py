@@ -1,6 +1,7 @@
 """The state folder."""
 
 import os
+import sys
 from functools import cached_property
 
 from controller.model.definition import digest
@@ -55,6 +56,10 @@ class Workspace:
 
     def remember(self, **facts: str) -> None:
         files.write_json(self._site, self.remembered() | facts)
+
+    def command(self, *arguments: str) -> list[str]:
+        """This ctl on this state folder, for a hook or a service, which has no PATH to speak of."""
+        return [sys.executable, "-P", "-m", "controller", "--state", self.path, *arguments]
 
     def wake(self) -> None:
         post_note(self.inbox, "wake")

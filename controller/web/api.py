@@ -35,9 +35,7 @@ class Api:
             "jobs/{name}": self._job,
             "jobs/{name}/logs": self._logs,
             "sweeps": self._sweeps,
-            "sweeps/{name}": lambda request: views.document(
-                self._store, sweep_named(self._store, request.path_params["name"])
-            ),
+            "sweeps/{name}": self._sweep,
             "sweeps/{name}/results": self._results,
             "sweeps/{name}/plot": self._plot,
             "events": self._events,
@@ -88,10 +86,8 @@ class Api:
         attempt = _number(request, "attempt", max(numbers, default=0))
         if attempt not in numbers:
             raise NotFound(f"job/{run.job} has made {len(numbers)} attempts")
-        path, limit = (
-            logs.log_path(run, attempt, _number(request, "rank", 0)),
-            min(_number(request, "limit", 1 << 16), _MOST_BYTES),
-        )
+        path = logs.log_path(run, attempt, _number(request, "rank", 0))
+        limit = min(_number(request, "limit", 1 << 16), _MOST_BYTES)
         if not os.path.realpath(path).startswith(os.path.realpath(run.folder.path) + "/"):
             raise NotFound("that log is a link that leads out of the run's folder")
         size = os.path.getsize(path) if os.path.isfile(path) else 0
@@ -105,6 +101,9 @@ class Api:
             "items": [views.document(self._store, each) for each in sweeps[offset : offset + limit]],
             "total": len(sweeps),
         }
+
+    def _sweep(self, request: Request) -> Doc:
+        return views.document(self._store, sweep_named(self._store, request.path_params["name"]))
 
     def _results(self, request: Request) -> Doc:
         (offset, limit), phase = _page(request), request.query_params.get("phase")
@@ -128,7 +127,7 @@ class Api:
         )
         return {"items": [views.event_document(*each) for each in found.items()]}
 
-    def _leaderboard(self, name: str, revision: int) -> list[results.Standing]:
+    def _leaderboard(self, name: str, revision: int) -> list[results.Row]:
         return results.leaderboard(self._store, sweep_named(self._store, name))
 
 

@@ -86,9 +86,8 @@ class _Guard:
         if scope["type"] != "http":
             return
         request = Request(scope)
-        given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
-            "token", ""
-        )
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        given = bearer or request.query_params.get("token", "")
         allowed = scope["path"] == "/healthz" or hmac.compare_digest(given.encode(), self._token)
         refusal = JSONResponse(
             {"error": "this needs the token; use the link that ctl printed"}, 401, {"WWW-Authenticate": "Bearer"}

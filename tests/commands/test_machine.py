@@ -168,6 +168,18 @@ def test_notifications_are_retried_and_outlast_their_controller(local):
     ]
 
 
+def test_a_sweep_takes_its_webhook_from_its_profile(local):
+    sweep = {"template": {"command": "true ${{ params.x }}"}, "grid": {"x": [1]}, "suspend": True}
+    local.sweep("s", **sweep, notify={"on": ["Failed"]})
+    assert "spec.notify.webhook: is required" in local.apply(code=1).stderr
+    local.profile("default", notify={"webhook": {"file": "old"}})
+    local.apply()
+    local.ctl("apply", local.profile("default", notify={"webhook": {"file": "new"}}))
+    assert local.store().sweeps.get("s").notify == {"webhook": {"file": "new"}, "on": ["Failed"]}
+    assert local.get("s")["spec"]["notify"] == {"on": ["Failed"]}
+    assert "sweep/s would be invalid: notify.webhook" in local.ctl("apply", local.profile("default"), code=1).stderr
+
+
 def test_the_unit_passes_systemds_own_check(local):
     need_program("systemd-analyze")
     text = local.ctl(

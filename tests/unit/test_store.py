@@ -5,13 +5,15 @@ import pytest
 
 from controller.model import definition, run, source, sweep
 from controller.model.run import Event, Phase
-from controller.runner import order, records, slots, spool
+from controller.plan import notices
+from controller.runner import budget, depot, order, records, slots, spool
+from controller.store import lease, locks
 from controller.store import store as store_module
 from controller.store.store import Store
 from controller.store.workspace import Workspace
 from tests.unit.test_plan import submitted
 
-STORED = (definition, run, source, sweep, order, records, slots, spool)
+STORED = (definition, run, source, sweep, notices, budget, depot, order, records, slots, spool, lease, locks)
 
 
 @pytest.fixture
