@@ -137,14 +137,12 @@ def submit_work(project, seed):
 
 def judge(project):
     runs = [*project.store().runs.of_sweep(""), *project.trials("s")]
-    journals = {
-        run.job: Counter(each["event"] for each in read_journal(Path(run.folder.path, "journal"))) for run in runs
-    }
+    entries = {run.job: read_journal(Path(run.folder.path, "journal")) for run in runs}
+    journals = {job: Counter(each["event"] for each in journal) for job, journal in entries.items()}
     print(f"{len(runs)} runs; attempts: {dict(Counter(str(each.outcome) for run in runs for each in run.attempts))}")
-    print(
-        "finished a second time, after an interruption at the very end: "
-        f"{sum(each['finish'] > 1 for each in journals.values())}"
-    )
+    finishers = {(job, each["attempt"]) for job in entries for each in entries[job] if each["event"] == "finish"}
+    endings = Counter(str(each.outcome) for run in runs for each in run.attempts if (run.job, each.number) in finishers)
+    print(f"attempts whose program reached its end: {dict(endings)}")
     return {
         "lost": [f"{run.job} ({run.phase}: {run.message})" for run in runs if run.phase != "Succeeded"],
         "run twice at once": [job for job, events in journals.items() if events["overlap"]],

@@ -81,3 +81,12 @@ def test_lightning_with_a_data_loader_worker(on_slurm, cluster):
     saved_in, resumed = int(re.findall(r"^step (\d+)", until_the_save, re.M)[-1]), steps(on_slurm, "lightning", 2)
     assert resumed[0] - saved_in in (0, 1) and resumed == list(range(resumed[0], 150))
     assert on_slurm.status("lightning")["attempts"][0]["exitCode"] is not None  # it left; it was not killed
+
+
+def test_a_hugging_face_trainer(on_slurm, cluster):
+    need(importlib.util.find_spec("transformers") and importlib.util.find_spec("accelerate"), "Transformers")
+    example(on_slurm, "huggingface/huggingface.yaml", env={"HF_HUB_OFFLINE": "1"})
+    preempt_in_mid_training(on_slurm, cluster, "huggingface", 1)
+    on_slurm.ctl("wait")
+    assert on_slurm.outcomes("huggingface") == ["Preempted", "Succeeded"]
+    assert steps(on_slurm, "huggingface", 1) + steps(on_slurm, "huggingface", 2) == list(range(1, 151))
