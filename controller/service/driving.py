@@ -22,7 +22,8 @@ _FRESH_SECONDS = 5.0
 _SERVICE_PATIENCE = 20.0
 _FOLLOW_UP_SECONDS = 3.0
 _POLL = 0.1
-_FEW = 50
+_SECOND_LOOKS = (0, 0.5, 1, 2)
+_FEW = 50  # looking again would be slow after a large sweep
 
 
 def service(store: Store) -> Tenure | None:
@@ -71,8 +72,11 @@ async def settle_async(store: Store, revision: int) -> None:
                 break
         else:
             return
-    # Slurm says only in its queue that a job can never start. Looking again would be slow after a large sweep.
-    if 0 < sum(run.phase is Phase.QUEUED and not run.reason for run in controller.ledger.runs.values()) <= _FEW:
+    # Slurm says only in its queue that a job can never start, and newer versions take a moment over it.
+    for pause in _SECOND_LOOKS:
+        if not 0 < sum(run.phase is Phase.QUEUED and not run.reason for run in controller.ledger.runs.values()) <= _FEW:
+            break
+        await asyncio.sleep(pause)
         await controller.try_pass()
     # A job that was cancelled leaves the queue within moments, and its successor need not wait for the next command.
     end = time.monotonic() + _FOLLOW_UP_SECONDS

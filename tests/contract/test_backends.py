@@ -70,7 +70,7 @@ def bench(request, tmp_path, monkeypatch):
         monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
     if request.param.startswith("rest"):
         target = Target(
-            "rest", cluster.url if request.param == "rest" else f"unix:{cluster.dir}/run/rest.sock", "scontrol token"
+            "rest", cluster.url if request.param == "rest" else f"unix:{cluster.dir}/rest/socket", "scontrol token"
         )
     bench = Bench(target, tmp_path)
     yield bench
@@ -171,9 +171,14 @@ def test_suspend_saves_and_resume_continues(project):
     project.assert_nothing_redone("train")
 
 
-def test_restart_waits_for_the_old_run_to_save(project):
+@pytest.mark.parametrize(
+    ("project", "seconds"),
+    [("local", 4), ("on_rest", 4), pytest.param("on_slurm", 60, marks=pytest.mark.long)],
+    indirect=["project"],
+)
+def test_restart_waits_for_the_old_run_to_save(project, seconds):
     journal = project.path / "journal"
-    project.resumable("train", "--journal", journal, "--save-seconds", 4, "--tag", "old")
+    project.resumable("train", "--journal", journal, "--save-seconds", seconds, "--tag", "old")
     project.apply()
     project.until(lambda: read_journal(journal))
     project.job("train", command=worker("--steps", 1, "--journal", journal, "--tag", "new"))

@@ -39,7 +39,8 @@ def test_every_field_arrives_as_it_does_through_sbatch(on_rest, cluster):
     for backend in ("rest", "slurm"):
         on_rest.job(backend, command=["true"], launcher="srun", resources=resources, slurm=slurm)
         on_rest.ctl("apply", "specs/profile-default.yaml", f"specs/{backend}.yaml", CTL_BACKEND=backend)
-        words = cluster.run("scontrol", "show", "job", on_rest.status(backend)["slurmJobId"]).split()
+        job = cluster.run("scontrol", "show", "job", on_rest.status(backend)["slurmJobId"])
+        words = job.replace("NumNodes=2-2", "NumNodes=2").split()  # as the scheduler rewrites it at its first look
         keys = (
             "NumNodes NumTasks CPUs/Task TimeLimit MemPerTres TresPerNode Partition Features ExcNodeList "
             "OverSubscribe Comment MailUser MailType Requeue"
@@ -48,11 +49,15 @@ def test_every_field_arrives_as_it_does_through_sbatch(on_rest, cluster):
     assert shown["rest"] == shown["slurm"] and len(shown["rest"]) == 14
 
 
-def test_a_field_that_rest_cannot_carry_is_refused_by_name(on_rest):
+def test_a_field_that_rest_cannot_carry_is_refused_by_name(on_rest, cluster):
     on_rest.job("a", command=["true"], slurm={"sbatchArgs": ["--nice=5"]})
     assert "spec.slurm.sbatchArgs: slurmrestd cannot carry" in on_rest.apply(code=1).stderr
     on_rest.job("a", command=["true"], slurm={"network": "sharp"})
-    assert "v0.0.38 cannot carry slurm.network" in on_rest.apply(code=1).stderr
+    if cluster.version < (23, 11):
+        assert "v0.0.38 cannot carry slurm.network" in on_rest.apply(code=1).stderr
+    else:
+        on_rest.apply()
+        assert "Network=sharp" in cluster.run("scontrol", "show", "job", on_rest.status("a")["slurmJobId"])
 
 
 def test_tasks_beyond_the_end_of_a_shortened_list_are_not_taken_for_lost(on_rest, cluster):

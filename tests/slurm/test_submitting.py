@@ -182,14 +182,16 @@ def test_an_idle_service_asks_nothing_and_term_leaves_jobs_alone(on_slurm, clust
     on_slurm.job("first", command=["true"])
     on_slurm.apply("--wait")
     on_slurm.until(lambda: not on_slurm.store().runs.any_active())
-    asked = on_slurm.store().get("pass")["asked"]
-    for _ in range(3):
-        last = on_slurm.store().get("pass")["time"]
+    on_slurm.until(lambda: not list(on_slurm.state.glob("runs/.ctl/*/inbox/*")))  # the runner's last note is news
+
+    def last_query_after_one_more_pass():
+        store = on_slurm.store()
+        last = store.get("pass")["time"]
         on_slurm.ctl("get")
-        on_slurm.until(
-            lambda last=last: on_slurm.store().workspace.wake() or on_slurm.store().get("pass")["time"] > last
-        )
-    assert on_slurm.store().get("pass")["asked"] == asked
+        on_slurm.until(lambda: store.workspace.wake() or store.get("pass")["time"] > last)
+        return store.get("pass")["asked"]
+
+    assert len({last_query_after_one_more_pass() for _ in range(4)}) == 1
 
     on_slurm.resumable("train")
     on_slurm.apply()

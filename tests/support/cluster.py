@@ -28,6 +28,7 @@ class Cluster:
         self._sandbox("up", self.dir, self.port, **{name: str(value) for name, value in settings.items()})
         self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
         self.url = f"http://127.0.0.1:{self.port + 3}"
+        self.version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "-V"))[:2]))
 
     def close(self):
         self._sandbox("down", self.dir)

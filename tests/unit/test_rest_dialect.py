@@ -155,6 +155,7 @@ if SPECS:
         submit = routes["job/submit"]["post"]
         for part, instance in (
             (submit["requestBody"], dialects.submission(BATCH, version)),
+            (routes["jobs"]["delete"]["requestBody"], dialects.cancellations(["7_[0,2]"], version)[0][1]),
             (submit["responses"]["200"], SUBMITTED),
             (submit["responses"]["default"], REFUSED),
             (routes["jobs"]["get"]["responses"]["200"], JOBS),
@@ -162,3 +163,10 @@ if SPECS:
             jsonschema.Draft7Validator(
                 {**part["content"]["application/json"]["schema"], "components": spec["components"]}
             ).validate(instance)
+
+
+def test_some_tasks_of_an_array_are_cancelled_in_each_versions_way():
+    targets = ["5", "7_[0,2-3]"]
+    assert [path for path, _ in dialects.cancellations(targets, 38)] == ["job/5", "job/7_%5B0%2C2-3%5D"]
+    assert [path for path, _ in dialects.cancellations(targets, 40)] == ["job/5", "job/7_0", "job/7_2", "job/7_3"]
+    assert dialects.cancellations(targets, 41) == [("jobs", {"jobs": targets})]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 from controller.backends.slurm import flags, parsing
 from controller.model.queue import ENDED, Batch, Sighting, token_in
@@ -63,17 +64,23 @@ def submission(batch: Batch, version: int) -> Doc:
     return {"job": job | {"script": batch.script, "environment": [f"{name}={value}" for name, value in env.items()]}}
 
 
+def cancellations(targets: list[str], version: int) -> list[tuple[str, Doc | None]]:
+    """Paths to DELETE, with their bodies. Only v0.0.38 takes a list of array tasks in the path."""
+    if version >= 41:
+        return [("jobs", {"jobs": targets})]
+    if version != OLD:
+        targets = [each for target in targets for each in _one_by_one(target)]
+    return [(f"job/{quote(target)}", None) for target in targets]
+
+
 def sightings(reply: Doc, uid: int) -> list[Sighting]:
     """The list has every user's jobs."""
     found = []
     for job in reply["jobs"]:
         if job.get("user_id") != uid or not parsing.is_ours(str(job.get("name"))):
             continue
-        state, array, task = (
-            _state(job["job_state"]),
-            _number(job.get("array_job_id")),
-            _number(job.get("array_task_id")),
-        )
+        state = _state(job["job_state"])
+        array, task = _number(job.get("array_job_id")), _number(job.get("array_task_id"))
         sighting = Sighting(
             token=token_in(job["name"]),
             task=None,
@@ -125,6 +132,11 @@ def _new(batch: Batch) -> Doc:
         "network": request.network,
         "segment_size": request.segment and _set(request.segment),
     }
+
+
+def _one_by_one(target: str) -> list[str]:
+    array, _, tasks = target.rstrip("]").partition("_[")
+    return [f"{array}_{task}" for task in parsing.expand_tasks(tasks)] or [target]
 
 
 def _set(number: int) -> Doc:

@@ -5,7 +5,6 @@ import pwd
 import re
 import time
 from collections.abc import Sequence
-from urllib.parse import quote
 
 import httpx
 
@@ -69,8 +68,8 @@ class SlurmRest:
         return []  # slurmdb's v0.0.38 reports exit 1 as success, and the runner's records say more anyway
 
     async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
-        for target in parsing.cancel_targets(jobs, queue):
-            await self._call("DELETE", f"job/{quote(target)}")
+        for path, body in dialects.cancellations(parsing.cancel_targets(jobs, queue), await self.version()):
+            await self._call("DELETE", path, body)
 
     async def largest_array(self) -> int:
         return DEFAULT_ARRAY_SIZE  # it cannot be asked; where the limit is lower, the refusal halves the batch
@@ -88,11 +87,11 @@ class SlurmRest:
             raise _Unsent(f"{self._target.address} serves none of slurmrestd's v0.0.38 and v0.0.40 to v0.0.45")
         return self._version
 
-    async def _call(self, method: str, path: str) -> Doc:
+    async def _call(self, method: str, path: str, body: Doc | None = None) -> Doc:
         """For what is safe to repeat. An expired token looks like any other failure, so each gets a fresh one."""
         for last_try in (False, True):
             try:
-                reply = await self._send(method, path)
+                reply = await self._send(method, path, body)
                 if errors := dialects.complaints(reply):
                     raise Unanswered(f"slurmrestd: {errors}")
                 break
