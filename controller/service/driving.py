@@ -72,18 +72,18 @@ async def settle_async(store: Store, revision: int) -> None:
                 break
         else:
             return
-    # Slurm says only in its queue that a job can never start, and newer versions take a moment over it.
-    for pause in _SECOND_LOOKS:
-        if not 0 < sum(run.phase is Phase.QUEUED and not run.reason for run in controller.ledger.runs.values()) <= _FEW:
-            break
-        await asyncio.sleep(pause)
-        await controller.try_pass()
     # A job that was cancelled leaves the queue within moments, and its successor need not wait for the next command.
     end = time.monotonic() + _FOLLOW_UP_SECONDS
     while _is_replacing(controller) and controller.is_due_within(end - time.monotonic()):
         await asyncio.sleep(_POLL)
         if controller.is_due() and await controller.try_pass():
             break
+    # Slurm says only in its queue that a job can never start, and newer versions take a moment over it.
+    for pause in _SECOND_LOOKS:
+        if not 0 < sum(run.phase is Phase.QUEUED and not run.reason for run in controller.ledger.runs.values()) <= _FEW:
+            break
+        await asyncio.sleep(pause)
+        await controller.try_pass(acting=False)
     await notify.deliver(store)
 
 
