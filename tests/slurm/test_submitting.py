@@ -33,7 +33,9 @@ def test_an_sbatch_that_times_out_but_creates_its_job(on_slurm, cluster):
     on_slurm.write("bin/sbatch", script).chmod(0o755)
     on_slurm.resumable("train")
     before = cluster.calls(SUBMIT)
-    assert "Socket timed out" in on_slurm.apply(PATH=f"{on_slurm.path}/bin:{on_slurm.env['PATH']}").stderr
+    said = on_slurm.apply(PATH=f"{on_slurm.path}/bin:{on_slurm.env['PATH']}").stderr
+    words = "Unexpected message received" if cluster.version == (23, 2) else "Socket timed out"
+    assert words in said and "looking for the job before trying again" in said
     on_slurm.started("train")
     on_slurm.finish()
     assert (on_slurm.outcomes("train"), cluster.calls(SUBMIT) - before) == (["Succeeded"], 1)

@@ -168,5 +168,5 @@ if SPECS:
 def test_some_tasks_of_an_array_are_cancelled_in_each_versions_way():
     targets = ["5", "7_[0,2-3]"]
     assert [path for path, _ in dialects.cancellations(targets, 38)] == ["job/5", "job/7_%5B0%2C2-3%5D"]
-    assert [path for path, _ in dialects.cancellations(targets, 40)] == ["job/5", "job/7_0", "job/7_2", "job/7_3"]
+    assert dialects.cancellations(targets, 40) == [("job/5", None), ("jobs", {"jobs": ["7_[0,2-3]"]})]
     assert dialects.cancellations(targets, 41) == [("jobs", {"jobs": targets})]

@@ -65,12 +65,15 @@ def submission(batch: Batch, version: int) -> Doc:
 
 
 def cancellations(targets: list[str], version: int) -> list[tuple[str, Doc | None]]:
-    """Paths to DELETE, with their bodies. Only v0.0.38 takes a list of array tasks in the path."""
-    if version >= 41:
-        return [("jobs", {"jobs": targets})]
-    if version != OLD:
-        targets = [each for target in targets for each in _one_by_one(target)]
-    return [(f"job/{quote(target)}", None) for target in targets]
+    """Paths to DELETE, with their bodies.
+
+    Array tasks go in the path only in v0.0.38: later versions refuse a list there, and Slurm 23.11 takes one task for
+    its whole array. Early releases of 23.11 have no `jobs` route, so v0.0.40 is sent there only what must be.
+    """
+    in_path = [each for each in targets if version == OLD or (version == 40 and "_" not in each)]
+    in_body = sorted({*targets} - {*in_path})
+    calls: list[tuple[str, Doc | None]] = [(f"job/{quote(each)}", None) for each in in_path]
+    return [*calls, ("jobs", {"jobs": in_body})] if in_body else calls
 
 
 def sightings(reply: Doc, uid: int) -> list[Sighting]:
@@ -132,11 +135,6 @@ def _new(batch: Batch) -> Doc:
         "network": request.network,
         "segment_size": request.segment and _set(request.segment),
     }
-
-
-def _one_by_one(target: str) -> list[str]:
-    array, _, tasks = target.rstrip("]").partition("_[")
-    return [f"{array}_{task}" for task in parsing.expand_tasks(tasks)] or [target]
 
 
 def _set(number: int) -> Doc:
