@@ -5,7 +5,6 @@ aliases without limit. So this builds the data from the parser's events.
 """
 
 import codecs
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,12 +17,15 @@ from controller.runner.values import AS_TYPED, text
 
 MOST_BYTES = 4 << 20
 MOST_DEPTH = 64
-MOST_VALUES = 250_000  # in one file, aliases expanded
+MOST_VALUES = 100_000  # in one file, aliases expanded
 MOST_CHARACTERS = 16 << 20  # likewise
+_MOST_PROBLEMS = 100
 
+_TOO_MUCH = f"holds more than {MOST_VALUES:,} values or {MOST_CHARACTERS >> 20} MB, with what aliases repeat; split it"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
+_PLAIN_TAGS = (":str", ":int", ":float", ":bool", ":map", ":seq")
 _CURLY = "\u201c\u201d\u2018\u2019\u201e"
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -69,6 +71,8 @@ def read(file: str, content: bytes) -> tuple[list[Document], list[Problem]]:
     try:
         source = _decoded(content)
         try:
+            if len(source) > MOST_VALUES:
+                _refuse_early(yaml.parse(source, _LOADER))
             return list(builder.documents(yaml.parse(source, _LOADER))), builder.problems
         except yaml.YAMLError as error:
             raise _explained(error, source) from None
@@ -87,9 +91,9 @@ def scalar(plain: str) -> Any:
     """Only JSON's numbers and booleans have a type. `no`, `010` and `12:00:00` are text."""
     if plain in _WORDS:
         return _WORDS[plain]
-    if _NUMBER.fullmatch(plain):
-        number = json.loads(plain)
-        return number if json.dumps(number) == plain else {AS_TYPED: plain}
+    if match := _NUMBER.fullmatch(plain):
+        number = float(plain) if match[2] or match[3] else int(plain)
+        return number if repr(number) == plain else {AS_TYPED: plain}
     return {AS_TYPED: plain} if plain in ("True", "False", "TRUE", "FALSE") else plain
 
 
@@ -104,6 +108,18 @@ def _decoded(content: bytes) -> str:
         return content.decode(encoding).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         raise _Unreadable(content.count(b"\n", 0, error.start) + 1, "is not UTF-8 text; save it as UTF-8") from None
+
+
+def _refuse_early(events: Iterator[Any]) -> None:
+    """Counting takes a quarter of the time that building does. Aliases are counted in full only then."""
+    values = depth = 0
+    for event in events:
+        values += isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if values > MOST_VALUES:
+            raise _Unreadable(_line(event), _TOO_MUCH)
+        if depth > MOST_DEPTH:  # the parser slows with every level
+            return
 
 
 def _explained(error: yaml.YAMLError, source: str) -> _Unreadable:
@@ -172,13 +188,9 @@ class _Builder:
             return known.data
         values, characters = self._values, self._characters
         self._count(event, 1, len(event.value) if kind is yaml.ScalarEvent else 0, len(path))
-        if (
-            event.tag
-            and event.tag != "!"
-            and not event.tag.endswith((":str", ":int", ":float", ":bool", ":map", ":seq"))
-        ):
+        if (tag := event.tag) and tag != "!" and not tag.endswith(_PLAIN_TAGS):
             self._complain(
-                event, path, f"has the tag {event.tag}, which means nothing here; quote a value that starts with !"
+                event, path, f"has the tag {tag}, which means nothing here; quote a value that starts with !"
             )
         data = self._scalar(event, path) if kind is yaml.ScalarEvent else self._collection(event, path)
         if event.anchor:
@@ -194,8 +206,7 @@ class _Builder:
             if depth > MOST_DEPTH:
                 raise _Unreadable(_line(event), f"is nested more than {MOST_DEPTH} deep")
         if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            limit = f"{MOST_VALUES:,} values or {MOST_CHARACTERS >> 20} MB"
-            raise _Unreadable(_line(event), f"holds more than {limit}, counting what aliases repeat; split it")
+            raise _Unreadable(_line(event), _TOO_MUCH)
 
     def _scalar(self, event: Any, path: Path) -> Any:
         value: str = event.value
@@ -249,6 +260,8 @@ class _Builder:
         return fields
 
     def _complain(self, event: Any, path: Path, message: str) -> None:
+        if len(self.problems) == _MOST_PROBLEMS:
+            raise _Unreadable(_line(event), "has more problems from here on")
         self.problems.append(Problem(self._file, _line(event), tuple(part for part in path if part != ""), message))
 
 

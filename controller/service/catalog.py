@@ -25,8 +25,6 @@ from controller.service.sweep_specs import Parts, check_notify, check_pool, defi
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
 
-MOST_OBJECTS = 20_000
-
 
 class Entry(NamedTuple):
     manifest: Manifest
@@ -43,10 +41,6 @@ def read_specs(spec_files: Sequence[SpecFile]) -> tuple[list[Entry], list[Proble
         found, unreadable = reader.read(each.name, each.content)
         documents += [(document, each.origin) for document in found]
         problems += unreadable
-        if len(documents) > MOST_OBJECTS:
-            raise Refused(
-                [f"{each.name}: more than {MOST_OBJECTS:,} objects in one apply; use a Sweep, or apply in parts"]
-            )
     entries: dict[tuple[bool, str], Entry] = {}
     for document, origin in documents:
         manifest, invalid = validate(document)

@@ -119,12 +119,14 @@ def _spec_files(source: Source, checkout: Checkout) -> list[SpecFile]:
         top = snapshot.materialise(checkout.tree._replace(items=wanted), scratch)
         os.mkdir(f"{top}/.git")  # marks how far up to look for .ctlignore
         start = os.path.normpath(f"{top}/{source.path}")
-        found = []
-        for path in folder.walk(start) if os.path.isdir(start) else [start] if os.path.isfile(start) else []:
+        found, intake = [], folder.Intake()
+        for path in folder.specs_in(start) if os.path.isdir(start) else [start] if os.path.isfile(start) else []:
             name = os.path.relpath(path, top)
             if not os.path.isfile(path):
                 raise CtlError(f"{name}: is a link to something that is not a spec in this commit")
-            found.append(SpecFile(name, folder.read(path), Origin(source.address, name, source.name)))
+            found.append(
+                SpecFile(name, intake.take(name, folder.read(path)), Origin(source.address, name, source.name))
+            )
     for path in checkout.tree.left_out:
         if f"{path}/".startswith(f"{source.path}/") or f"{source.path}/".startswith(f"{path}/"):
             raise CtlError(f"{path}: is a link that leads out of the repository; commit the file itself")

@@ -1,5 +1,7 @@
 """Finding spec files."""
 
+import functools
+import itertools
 import os
 import re
 import sys
@@ -11,6 +13,10 @@ from controller.manifests.reader import MOST_BYTES
 from controller.model.definition import Origin
 from controller.model.errors import Refused
 
+MOST_OBJECTS = 20_000
+MOST_IN_ALL = 64 << 20
+
+_TOO_MANY = f"more than {MOST_OBJECTS:,} objects in one apply; use a Sweep, or apply in parts"
 _SPEC = re.compile(r"[^.#~].*\.ya?ml", re.IGNORECASE)  # so not x.yaml~, .#x.yaml, #x.yaml# or ._x.yaml
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "__MACOSX", "site-packages")
 
@@ -23,28 +29,51 @@ class SpecFile(NamedTuple):
     origin: Origin
 
 
+class Intake:
+    """Holds one apply to its limits before anything is parsed, so that a refusal is quick."""
+
+    def __init__(self) -> None:
+        self._bytes = self._documents = 0
+
+    def take(self, name: str, content: bytes) -> bytes:
+        self._bytes += len(content)
+        self._documents += 1 + content.replace(b"\0", b"").count(b"\n---")  # UTF-16 too
+        if self._documents > MOST_OBJECTS:
+            raise Refused([f"{name}: {_TOO_MANY}"])
+        if self._bytes > MOST_IN_ALL:
+            raise Refused(
+                [f"{name}: more than {MOST_IN_ALL >> 20} MB in one apply; list what is no spec in .ctlignore"]
+            )
+        return content
+
+
 def gather(paths: Sequence[str], state: str) -> list[SpecFile]:
     found: dict[str, SpecFile] = {}
-    problems = []
+    problems, intake = [], Intake()
+    project_of = functools.cache(project_root)
     for given in paths:
         try:
             if given == "-":
-                found[given] = SpecFile(
-                    "<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1), Origin(project_root(os.getcwd()))
-                )
+                content = intake.take("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1))
+                found[given] = SpecFile("<stdin>", content, Origin(project_root(os.getcwd())))
                 continue
-            roots: dict[str, str] = {}
-            for path in walk(given, skip=state) if os.path.isdir(given) else [given]:
-                folder = os.path.dirname(place(path))
-                project = roots[folder] = roots.get(folder) or project_root(folder)
-                found.setdefault(
-                    os.path.realpath(path), SpecFile(os.path.normpath(path), read(path), Origin(project, place(path)))
-                )
+            for path in specs_in(given, skip=state) if os.path.isdir(given) else [given]:
+                if (real := os.path.realpath(path)) not in found:
+                    name, where = os.path.normpath(path), place(path)
+                    origin = Origin(project_of(os.path.dirname(where)), where)
+                    found[real] = SpecFile(name, intake.take(name, read(path)), origin)
         except OSError as error:
             problems.append(f"{error.filename or given}: {error.strerror}")
     if problems:
         raise Refused(problems)
     return list(found.values())
+
+
+def specs_in(folder: str, skip: str = "") -> list[str]:
+    paths = list(itertools.islice(_walk(folder, skip, tuple(_inherited_rules(folder))), MOST_OBJECTS + 1))
+    if len(paths) > MOST_OBJECTS:
+        raise Refused([_TOO_MANY])
+    return paths
 
 
 def place(path: str) -> str:
@@ -69,9 +98,9 @@ def project_root(folder: str) -> str:
     return folder
 
 
-def walk(folder: str, skip: str = "", rules: tuple[Rule, ...] | None = None) -> Iterator[str]:
+def _walk(folder: str, skip: str, rules: tuple[Rule, ...]) -> Iterator[str]:
     """A folder that cannot be read raises, since passing over it could prune its Jobs."""
-    rules = (*(_inherited_rules(folder) if rules is None else rules), *_rules(folder))
+    rules = (*rules, *_rules(folder))
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         is_folder = entry.is_dir()
         if entry.name.startswith(".") or (rules and _is_ignored(os.path.abspath(entry.path), is_folder, rules)):
@@ -79,7 +108,7 @@ def walk(folder: str, skip: str = "", rules: tuple[Rule, ...] | None = None) -> 
         if not is_folder and _SPEC.fullmatch(entry.name):
             yield entry.path
         elif is_folder and entry.name not in _SKIPPED_FOLDERS and not _leads_nowhere(entry.path, folder, skip):
-            yield from walk(entry.path, skip, rules)
+            yield from _walk(entry.path, skip, rules)
 
 
 def _leads_nowhere(path: str, parent: str, skip: str) -> bool:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from controller.manifests import reader
 from controller.manifests.writer import to_json, to_yaml
 from controller.model.definition import Origin
+from controller.model.errors import Refused
 from controller.runner.values import text
 from controller.service.catalog import read_specs
 from controller.sources import folder
@@ -98,13 +99,14 @@ def test_the_cause_is_named(content, words):
             lambda: (
                 "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(40))
             ),
-            "more than 250,000 values",
+            "more than 100,000 values",
         ),
         (lambda: f"a: &a {'x' * 1_000_000}\nb: [{'*a, ' * 100}]", "16 MB"),
         (lambda: "[" * 100_000, "nested more than 64"),
-        (lambda: "- 1\n" * 260_000, "more than 250,000 values"),
+        (lambda: "- 1\n" * 100_001, "more than 100,000 values"),
         (lambda: "#" * (5 << 20), "larger than 4 MB"),
         (lambda: "a: &a [*a]", "no anchor &a"),
+        (lambda: "a: 1\n" * 1000, "has more problems from here on"),
     ],
 )
 def test_limits(content, words):
@@ -113,6 +115,24 @@ def test_limits(content, words):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert words in problems[-1] and peak < 100 << 20
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        ([b""] * 11, "more than 20,000 objects"),
+        ([b"a\n---\n" * 5] * 2, "more than 20,000 objects"),
+        (["a\n---\n".encode("utf-16") * 11], "more than 20,000 objects"),
+        ([b"#" * (3 << 20)] * 2, "more than 5 MB in one apply"),
+    ],
+)
+def test_limits_of_one_apply(tmp_path, monkeypatch, contents, words):
+    monkeypatch.setattr(folder, "MOST_OBJECTS", 10)
+    monkeypatch.setattr(folder, "MOST_IN_ALL", 5 << 20)
+    for number, content in enumerate(contents):
+        (tmp_path / f"{number}.yaml").write_bytes(content)
+    with pytest.raises(Refused, match=words):
+        folder.gather([str(tmp_path)], "")
 
 
 def test_which_files_are_read(tmp_path):
@@ -134,7 +154,7 @@ def test_which_files_are_read(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     (tmp_path / ".ctlignore").write_text("# not ours\r\nhydra/\r\nold-*\r\n!keep/old-1.yml\r\n")
-    assert list(folder.walk(str(tmp_path))) == [str(tmp_path / name) for name in wanted]
+    assert folder.specs_in(str(tmp_path)) == [str(tmp_path / name) for name in wanted]
 
 
 @given(st.from_regex(r"[-+]?[0-9][0-9._:eExo+-]{0,8}[0-9]|yes|no|on|off|True|FALSE|\.inf|\.nan", fullmatch=True))
