@@ -1,7 +1,9 @@
 """The measurements. Each yields rows of a Markdown table."""
 
 import json
+import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -10,13 +12,15 @@ import time
 from pathlib import Path
 
 from controller.backends.slurm.parsing import SQUEUE_FORMAT
-from controller.model.run import Phase
+from controller.model.run import Phase, Score
+from controller.plan import objective
 from controller.runner.budget import Verdict
 from controller.runner.records import Attempt, Outcome
 from tests.support import until
 from tests.support.project import Project
 
 HELD = {"sbatchArgs": ["--hold"]}
+DONE = {"phase": Phase.SUCCEEDED, "verdict": Verdict("Succeeded", "Succeeded"), "finished": 1.0, "submission": None}
 SUBMIT = "REQUEST_SUBMIT_BATCH_JOB"
 CTL = str(Path(sys.executable).with_name("ctl"))
 
@@ -148,8 +152,7 @@ def quiet_pass(bench):
 
     database = project.state / "ctl.db"
     plain = shutil.copy(database, project.path / "plain.db")
-    done = {"phase": Phase.SUCCEEDED, "verdict": Verdict("Succeeded", "Succeeded"), "finished": 1.0, "submission": None}
-    old = project.trials("s")[0]._replace(sweep="", attempts=(Attempt(1, outcome=Outcome.SUCCEEDED),), **done)
+    old = project.trials("s")[0]._replace(sweep="", attempts=(Attempt(1, outcome=Outcome.SUCCEEDED),), **DONE)
     project.store().save([old._replace(id=f"old-{n}", job=f"old-{n}") for n in range(100_000)])
     crowded = shutil.copy(database, project.path / "crowded.db")
     a, b = bench.compare(lambda: passes_with(crowded), lambda: passes_with(plain))
@@ -308,6 +311,35 @@ def busy(bench):
     )
 
 
+def dashboard(bench):
+    from playwright.sync_api import sync_playwright
+
+    project, goal = bench.project(), {"metric": "loss"}
+    template, grid = {"command": "echo ${{ params.a }} ${{ params.b }}"}, {name: list(range(100)) for name in "ab"}
+    project.sweep("s", template=template, grid=grid, objective=goal, suspend=True)
+    project.apply()
+    scores = (
+        Score(objective.key(goal), math.hypot(run.point["a"] - 30, run.point["b"])) for run in project.trials("s")
+    )
+    project.store().save([run._replace(score=next(scores), **DONE) for run in project.trials("s")])
+    project.start("dashboard", "--listen", 0)
+    link = until(lambda: re.search(r"http://\S+", (project.path / "ctl.log").read_text()))[0]
+
+    def opening():
+        project.store().save()  # or the server would answer from its cache
+        page, start = browser.new_page(), time.perf_counter()
+        page.goto(f"{link}#/sweep/s")
+        page.locator("canvas").nth(1).wait_for()
+        seconds = time.perf_counter() - start
+        page.close()
+        return seconds
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        (seconds,) = bench.compare(opening)
+    yield f"| The dashboard's leaderboard and plots of 10,000 trials | {seconds:.2f} s | | | | in Chromium |"
+
+
 def scale(bench):
     for work, make, size in (("A sweep of 100,000 trials", held_sweep, 10_000), ("5,000 spec files", held_jobs, 500)):
         small, large = (whole_process(make(bench, each), CTL, "apply", "specs") for each in (size, 10 * size))
@@ -316,4 +348,6 @@ def scale(bench):
         )
 
 
-ROWS = {each.__name__: each for each in (sweep, jobs, quiet_pass, pool, restart, start, get, idle, busy, scale)}
+ROWS = {
+    each.__name__: each for each in (sweep, jobs, quiet_pass, pool, restart, start, get, idle, busy, dashboard, scale)
+}
