@@ -4,12 +4,14 @@ To the controller the pool is an ordinary run whose program is this file, so it 
 like any other. Each trial gets a forked runner here on the first node, whose messages we carry to the agents.
 """
 
+import contextlib
+import functools
 import os
 import signal
 import time
 from typing import Optional
 
-from . import network, processes
+from . import codec, network, processes
 from .channel import Channel, Signals, ready
 from .codec import Doc
 from .crew import Crew, fork_agent, start_agents
@@ -17,8 +19,9 @@ from .depot import Depot, post_note, read_environment
 from .dispatcher import Dispatcher, Key, Start
 from .folder import RunFolder
 from .hosts import Host, Seat
-from .order import Launch, read_order
-from .records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Outcome
+from .order import Checkpointing, Entry, Launch, Order, Policy, read_order
+from .program import Place
+from .records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Attempt, Outcome
 from .run import run
 from .slots import Slots
 from .slurm_host import overlapping_step
@@ -40,8 +43,7 @@ class PoolHost(Host):
 
     def environment(self) -> dict[str, str]:
         """Without Slurm's variables, which describe the pool and would mislead the trial."""
-        order = read_order(self._order)
-        return read_environment(order.environment) if order else {}
+        return _saved_environment(self._order)
 
     def address(self) -> tuple[str, int]:
         return self._address
@@ -149,6 +151,8 @@ class Pool:
     def _fork_runner(self, trial: _Trial, port: int) -> None:
         table, start = self._dispatcher.table, trial.start
         seats = [Seat(each.node, table.nodes[each.node], ",".join(each.gpus)) for each in start.job.slots]
+        with contextlib.suppress(OSError):  # read once for all its siblings; a failure is the runner's to report
+            _saved_environment(start.batch.order)
         trial.pid, trial.channel = processes.fork(
             lambda channel: run(start.batch.order, PoolHost(start, seats, port, channel, self._agents))
         )
@@ -183,6 +187,14 @@ class Pool:
             line.send(message)
 
 
+@functools.lru_cache(maxsize=8)
+def _saved_environment(order_path: str) -> dict[str, str]:
+    order = read_order(order_path)
+    if order is None:
+        raise FileNotFoundError(2, "the order is missing or damaged", order_path)
+    return read_environment(order.environment)
+
+
 def _start_agents(nodes: int, cpus: int) -> list[Channel]:
     if "SLURM_JOB_ID" not in os.environ:
         return [fork_agent(node, nodes) for node in range(nodes)]
@@ -212,4 +224,5 @@ def _own_warning() -> Outcome:
 
 
 def main(path: str, nodes: str, cpus: str, gpus: str) -> int:
+    codec.prepare(Order, Launch, Policy, Checkpointing, Entry, Attempt, Place)
     return Pool(Spool(path), int(nodes), int(cpus), int(gpus)).run()

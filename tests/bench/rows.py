@@ -57,18 +57,16 @@ class Bench:
 
 
 def timed(project, *argv):
-    return whole_process(project, *argv)[0]
+    start, nowhere = time.perf_counter(), subprocess.DEVNULL
+    subprocess.run(list(map(str, argv)), cwd=project.path, env=project.env, stdout=nowhere, stderr=nowhere, check=True)
+    return time.perf_counter() - start
 
 
-def whole_process(project, *argv):
-    """Seconds, and peak megabytes."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        list(map(str, argv)), cwd=project.path, env=project.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, f"{argv} failed"
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+def timed_and_weighed(project, *argv):
+    """Seconds, and peak megabytes. A child starts with its parent's peak, so a small process stands in between."""
+    weigh = "import os, sys; _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)\n"
+    weigh += "print(used.ru_maxrss, file=open('peak', 'w')); sys.exit(status != 0)"
+    return timed(project, sys.executable, "-S", "-c", weigh, *argv), int((project.path / "peak").read_text()) / 1024
 
 
 def row(work, ours, beside, theirs, target, also=""):
@@ -342,7 +340,7 @@ def dashboard(bench):
 
 def scale(bench):
     for work, make, size in (("A sweep of 100,000 trials", held_sweep, 10_000), ("5,000 spec files", held_jobs, 500)):
-        small, large = (whole_process(make(bench, each), CTL, "apply", "specs") for each in (size, 10 * size))
+        small, large = (timed_and_weighed(make(bench, each), CTL, "apply", "specs") for each in (size, 10 * size))
         yield row(
             f"{work} (once)", large[0], "a tenth of that", small[0], 11, f"{large[1]:.0f} MB, beside {small[1]:.0f} MB"
         )
