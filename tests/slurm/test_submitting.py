@@ -244,6 +244,7 @@ def test_accounting_speaks_for_jobs_that_left_no_record(on_slurm, cluster):
     cluster.run("scancel", ids[0])
     os.kill(int(on_slurm.started("killed")["runner"]), signal.SIGKILL)
     on_slurm.until(lambda: not cluster.queue("%i", "--states=all"))
-    on_slurm.until(lambda: len(cluster.run("sacct", "-nXj", ",".join(ids), "-o", "End").split()) == 2)
+    on_slurm.until(lambda: cluster.run("sacct", "-nXj", ",".join(ids), "-o", "End").count("T") == 2)  # two times
+    on_slurm.ctl("reconcile")  # `get` would not ask again so soon after apply
     assert [on_slurm.status(name)["phase"] for name in ("waiting", "killed")] == ["Cancelled", "Failed"]
     assert on_slurm.outcomes("killed") == ["Lost"]
