@@ -71,7 +71,7 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
         return _release(close_last(run, Outcome.STOPPED, now) if attempt and is_unsure(attempt) else run)
     # A runner that exited in good order has left records, even if we cannot see them yet.
     left_records = outcome is None and sighting.exit_code in (EXIT_DONE, EXIT_UNFINISHED)
-    others_ran = attempt is None and run.last_number > submission.after
+    others_ran = _others_ran(run, submission)
     explained = (spoke_last and attempt and attempt.outcome) or others_ran or run.phase is Phase.SUCCEEDED
     if left_records and not explained and not run.verdict:
         if submission.missing_since is None:
@@ -88,6 +88,11 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
         return _release(run)
     why = seen.output or f"the job ended {sighting.state} with exit code {sighting.exit_code}"
     return false_start(_release(run), why, "".join(expand_hosts(sighting.nodes)[:1]), now)
+
+
+def _others_ran(run: Run, submission: Submission) -> bool:
+    """Then this submission was a twin that lost the claim, and left without a record."""
+    return own_attempt(run, submission) is None and run.last_number > submission.after
 
 
 def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
@@ -113,7 +118,7 @@ def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:
     if attempt and attempt.outcome is None:
         stopped = submission.stop_time is not None
         return _release(close_last(run, Outcome.STOPPED if stopped else attempt.warned or Outcome.LOST, now))
-    if submission.stop_time is not None:
+    if submission.stop_time is not None or _others_ran(run, submission):
         return _release(run)
     if not (submission.job_id or attempt):
         return false_start(_release(run), submission.reason, "", now) if submission.is_strange else _release(run)

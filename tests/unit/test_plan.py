@@ -183,3 +183,10 @@ def test_a_submission_is_replaced_only_when_it_is_seen_waiting():
     run = submitted("PENDING").edited(definition=submitted(resources={"nodes": 2}).definition)
     assert step(run, 1, answered=False).stops == step(run, 1).stops == ()
     assert [type(each) for each in step(run, 1, state="PENDING").stops] == [Revoke, Cancel]
+
+
+@pytest.mark.parametrize(("twin_ran", "phase"), [(False, "Cancelled"), (True, "Pending")])
+def test_a_waiting_task_that_leaves_its_array_was_cancelled_unless_a_twin_ran(twin_ran, phase):
+    records = [attempt(1, Outcome.TIME_LIMIT, job_id="6")] * twin_ran
+    run = step(submitted("PENDING"), 0, *records, array_known=True).run
+    assert step(run, 30, array_known=True).run.phase == phase
