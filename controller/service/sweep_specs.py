@@ -42,7 +42,7 @@ def define_sweep(definer: Definer, name: str, spec: Doc, labels: Doc, wishes: Wi
 
 
 def check_notify(parts: Parts) -> Findings:
-    if parts.notify is not None and "webhook" not in parts.notify:
+    if parts.notify is not None and not parts.notify.get("webhook"):
         yield ("notify", "webhook"), "is required"
 
 
