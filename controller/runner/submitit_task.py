@@ -1,49 +1,70 @@
 """One task of a `python:` Job. The user's Python runs this file alone: it needs submitit, and nothing of ctl."""
 
-import argparse
-import importlib
+import functools
+import importlib.util
 import json
 import os
 import re
 import signal
 import sys
-import traceback
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
 
 HANDED_OVER = 75  # see supervisor.py
 
 
+class Work(NamedTuple):
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def checkpoint(self) -> Any:
+        found = getattr(self.function, "__submitit_checkpoint__", getattr(self.function, "checkpoint", None))
+        return found if callable(found) else None
+
+
 def main() -> None:
     sys.path[0] = os.getcwd()
-    try:
-        import submitit
-    except ImportError:
+    if importlib.util.find_spec("submitit") is None:
         sys.exit(f"ctl: a `python:` Job needs submitit, which {sys.executable} does not have; pip install submitit")
-    _teach_submitit()
+    sys.meta_path.insert(0, _Tutor())
+    if "submitit" in sys.modules:  # a site's doing
+        _teach_submitit()
     call = json.loads(os.environ.pop("CTL_PYTHON_CALL"))
-    number, is_first = int(os.environ["CTL_ATTEMPT"]), submitit.JobEnvironment().global_rank == 0
+    number, is_first = int(os.environ["CTL_ATTEMPT"]), os.environ["SUBMITIT_LOCAL_GLOBALID"] == "0"
     # Only the attempt just before may hand over. Anything older holds a used init file and a stale checkpoint.
     handed_over = _handover(number - 1)
-    work = submitit.helpers.DelayedSubmission.load(handed_over) if os.path.exists(handed_over) else _build(call)
+    work = _load(handed_over) if os.path.exists(handed_over) else _build(call)
+    if work.checkpoint:  # by the time that it is needed, the installation may have changed
+        importlib.import_module("submitit")
     if is_first:
         _report_init_files(work, number)
     # The other ranks carry on until rank 0 has saved, since it may need them for that.
     owner = os.getpid() if is_first else 0
     signal.signal(signal.Signals[f"SIG{os.environ['CTL_SIGNAL']}"], lambda *_: _hand_over(work, number, owner))
-    work.result()
+    work.function(*work.args, **work.kwargs)
 
 
-def _build(call: dict[str, Any]) -> Any:
-    from submitit.core.utils import DelayedSubmission
-
+def _build(call: dict[str, Any]) -> Work:
     module, _, path = call["callable"].partition(":")
     target: Any = importlib.import_module(module)
     for name in path.split("."):
         target = getattr(target, name)
-    args, kwargs = ([argparse.Namespace(**call["args"])], {}) if call.get("namespace") else ([], call["args"])
-    if isinstance(target, type):
-        return DelayedSubmission(target(*args, **kwargs))
-    return DelayedSubmission(target, *args, **kwargs)
+    work = Work(target, (), call["args"])
+    if call.get("namespace"):
+        from argparse import Namespace
+
+        work = Work(target, (Namespace(**call["args"]),), {})
+    return Work(target(*work.args, **work.kwargs), (), {}) if isinstance(target, type) else work
+
+
+def _load(path: str) -> Work:
+    from submitit.core.utils import DelayedSubmission
+
+    delayed = DelayedSubmission.load(path)
+    return Work(delayed.function, delayed.args, delayed.kwargs)
 
 
 def _attempt_dir(number: int) -> str:
@@ -55,19 +76,34 @@ def _handover(number: int) -> str:
     return f"{_attempt_dir(number)}/next-{os.environ['CTL_WORK']}.pickle"
 
 
-def _hand_over(work: Any, number: int, owner: int) -> None:
+def _hand_over(work: Work, number: int, owner: int) -> None:
     if os.getpid() != owner:  # another rank, or a forked data loader that has inherited this handler
         return
     signal.signal(signal.Signals[f"SIG{os.environ['CTL_SIGNAL']}"], signal.SIG_IGN)
     try:
-        checkpoint = getattr(work.function, "__submitit_checkpoint__", getattr(work.function, "checkpoint", None))
-        following = checkpoint(*work.args, **work.kwargs) if callable(checkpoint) else None
+        following = work.checkpoint(*work.args, **work.kwargs) if work.checkpoint else None
         if following is not None:
             following.dump(f"{_handover(number)}.draft")
             os.replace(f"{_handover(number)}.draft", _handover(number))
     except Exception:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
     sys.exit(HANDED_OVER)
+
+
+class _Tutor:
+    """Teaches submitit once it is imported. That takes half of a start, and a plain function has no use for it."""
+
+    def find_spec(self, name: str, *where: Any) -> Any:
+        others = [finder for finder in sys.meta_path if finder is not self] if name == "submitit" else []
+        spec: Any = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
+        if spec:
+            spec.loader.exec_module = functools.partial(self._execute, spec.loader.exec_module)
+        return spec
+
+    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        execute(module)
+        if module.__name__ == "submitit":  # a zip file has one loader for all its modules
+            _teach_submitit()
 
 
 def _teach_submitit() -> None:
@@ -90,9 +126,9 @@ def _teach_submitit() -> None:
     torch.export = export_granted_gpu
 
 
-def _report_init_files(work: Any, number: int) -> None:
+def _report_init_files(work: Work, number: int) -> None:
     """Tell the runner of init files that the class has named for itself, such as `args.dist_url`."""
-    found = set(_init_urls([work.function, work.args, work.kwargs], depth=5)) - {os.environ["CTL_INIT_URL"]}
+    found = set(_init_urls(work, depth=5)) - {os.environ["CTL_INIT_URL"]}
     if found:
         with open(f"{_attempt_dir(number)}/init-files.json", "w") as file:
             json.dump(dict.fromkeys(url.removeprefix("file://") for url in found), file)

@@ -244,6 +244,7 @@ def start(bench):
         # Both batch scripts are bash, which reads this file before its first line.
         project.env["BASH_ENV"] = str(project.write("stamp.sh", f"echo $EPOCHREALTIME >>{project.path}/begun"))
         project.write("mine.py", "import time\ndef stamp():\n    print(time.time(), file=open('started', 'w'))")
+        project.write("heavy.py", "import submitit\nfrom mine import stamp")
         submit(project)
         until(lambda: (project.path / "started").exists() and (project.path / "started").read_text())
         stamps = list(map(float, (project.path / "begun").read_text().split()))
@@ -252,13 +253,15 @@ def start(bench):
     def with_ctl(**spec):
         return lambda: delay(lambda project: project.job("a", **spec) and project.apply())
 
-    command, python, theirs = bench.compare(
+    command, python, heavy, theirs = bench.compare(
         with_ctl(command=[sys.executable, "-c", "import mine; mine.stamp()"]),
         with_ctl(python={"callable": "mine:stamp"}),
+        with_ctl(python={"callable": "heavy:stamp"}),
         lambda: delay(lambda project: submitit(project, "import mine; ex.submit(mine.stamp)")),
     )
-    yield row("From job start to program start", command, "submitit", theirs, 1, "a Python `command`")
-    yield row("The same with `python:`", python, "submitit", theirs, None, "starts srun and imports submitit too")
+    yield row("From job start to program start", python, "submitit", theirs, 1, "the same function, with `python:`")
+    yield row("The same as a `command`", command, "submitit", theirs, 1, "needs no srun")
+    yield row("The same function, in a module that imports submitit", heavy, "submitit", theirs, None)
 
 
 def get(bench):
