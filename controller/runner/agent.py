@@ -4,19 +4,19 @@ srun starts one agent for each task of a Job, or one for each node of a pool. El
 Every agent hears every message, and acts on the part that names it. `key` tells a pool's trials apart.
 """
 
-import contextlib
 import os
-import signal
 from collections import deque
 from typing import Optional
 
 from . import network, processes, program
 from .channel import Channel, Signals, ready
-from .codec import Doc, decode
+from .codec import Doc, decode, encode
 from .folder import RunFolder
-from .keeper import Keeper, Task
+from .keeper import Task, keep
+from .limits import Limits
 from .order import Launch, Policy
 from .program import Place
+from .workers import Workers
 
 
 class _Charge:
@@ -25,7 +25,6 @@ class _Charge:
     def __init__(self, key: str, rank: int) -> None:
         self.key = key
         self.rank = rank
-        self.program = 0
         self.warned = False
 
 
@@ -36,7 +35,7 @@ class Agent:
         self._signals = Signals()
         self._keepers: dict[Channel, _Charge] = {}
         self._ports: deque[int] = deque(maxlen=1024)
-        self._shield = processes.needs_shield()
+        self._workers = Workers(keep, detach=processes.needs_shield())
 
     def run(self, size: int = 1, node_rank: int = 0) -> int:
         node = os.environ.get("SLURMD_NODENAME") or network.hostname()
@@ -53,7 +52,7 @@ class Agent:
                     self._obey()
                 elif source is not self._signals:
                     self._relay(source)
-            processes.reap()
+        self._workers.close()
         return 0
 
     def _obey(self) -> None:
@@ -76,11 +75,7 @@ class Agent:
             except (OSError, ValueError) as error:
                 self._report("exited", key=key, rank=place.rank, code=1, problem=str(error)[:300])
             else:
-                self._keepers[self._keep(task)] = _Charge(key, place.rank)
-
-    def _keep(self, task: Task) -> Channel:
-        agent = os.getpid()
-        return processes.fork(lambda channel: Keeper(task, channel, agent).run(), detach=self._shield)[1]
+                self._keepers[self._workers.start(encode(task)).channel] = _Charge(key, place.rank)
 
     def _tell(self, key: Optional[str], order: str) -> None:
         for keeper, charge in self._keepers.items():
@@ -91,15 +86,9 @@ class Agent:
     def _relay(self, keeper: Channel) -> None:
         charge = self._keepers[keeper]
         messages = keeper.receive()
-        if not keeper.is_open:  # the keeper was killed before it could clear up
+        if not keeper.is_open:  # the keeper was killed, and its program with it
             messages = [{"event": "exited", "code": None}]
-            if charge.program:
-                with contextlib.suppress(OSError):
-                    os.killpg(charge.program, signal.SIGKILL)
         for message in messages:
-            if message["event"] == "started":
-                charge.program = message["pid"]
-                continue
             self._report(**message, key=charge.key, rank=charge.rank)
             if message["event"] == "exited":
                 del self._keepers[keeper]
@@ -122,12 +111,15 @@ def _task(message: Doc, place: Place) -> Task:
         argv=argv,
         env=env,
         cwd=message["cwd"],
+        limits=decode(Limits, message["limits"]),
         log=folder.log(values["attempt"], place.rank),
         signal=policy.signal,
         secrets=[message["env"].get(name) or env.get(name, "") for name in launch.secrets],
-        folder=folder,
+        root=folder.root,
+        run=folder.id,
         attempt=values["attempt"],
         beats=place.local_rank == 0,
+        agent=os.getpid(),
     )
 
 

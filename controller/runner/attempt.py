@@ -11,7 +11,8 @@ from .budget import suspect_checkpoint
 from .channel import Channel, ready
 from .claim import beating, history
 from .codec import encode
-from .crew import Crew, Exit, fork_agent
+from .crew import Crew, fork_agent
+from .ending import Exit
 from .hosts import Host, Standing
 from .liveness import Watchdog
 from .order import Launch
@@ -100,7 +101,7 @@ class Performance:
         self._supervisor.watch(self._setup, until=report)
         while report.is_open and ready([report], 5):
             if messages := report.receive():
-                return setup_script.adopt(messages[0])
+                return setup_script.effects(messages[0])
         if not self._setup.killed:
             self._supervisor.watch(self._setup)
         return effects
@@ -119,6 +120,7 @@ class Performance:
                 "values": self._values,
                 "root": self._folder.root,
                 "cwd": effects.cwd,
+                "limits": encode(effects.limits),
                 "env": changes,
                 "whole_env": whole,
             }

@@ -65,16 +65,14 @@ class Signals:
     """Catches signals. Unlike ignoring or blocking them, that is not inherited by the program."""
 
     WARNINGS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP)
-    _are_caught = False  # a forked process has its parent's handlers
 
     def __init__(self) -> None:
         self._reader, writer = os.pipe()
         os.set_blocking(self._reader, False)
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in () if Signals._are_caught else (*self.WARNINGS, signal.SIGCHLD):
+        for number in (*self.WARNINGS, signal.SIGCHLD):
             signal.signal(number, lambda *_: None)
-        Signals._are_caught = True
 
     def fileno(self) -> int:
         return self._reader

@@ -36,13 +36,6 @@ def decode(kind: type[T], data: Doc, given: Optional[Doc] = None) -> T:
     return kind(**fields)
 
 
-def prepare(*kinds: Any) -> None:
-    """Work out now how these are converted, or every process that is forked later would do it again."""
-    for kind in kinds:
-        _encoders(kind, ())
-        _decoders(kind)
-
-
 @functools.cache
 def _encoders(kind: Any, without: tuple[str, ...]) -> list[tuple[int, str, Any, Optional[Convert]]]:
     fields, defaults = enumerate(kind.__annotations__.items()), kind._field_defaults

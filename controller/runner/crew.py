@@ -4,20 +4,13 @@ import os
 import sys
 import time
 from collections import Counter
-from typing import NamedTuple, Optional
+from typing import Optional
 
 from . import processes
-from .agent import Agent
 from .channel import Channel, ready
 from .codec import Doc, encode
+from .ending import Exit
 from .program import RUNNER, Place
-
-
-class Exit(NamedTuple):
-    rank: int
-    code: Optional[int]  # None if the task was killed by us, or vanished
-    node: str
-    problem: str = ""
 
 
 def own_command(*arguments: str, python: str = sys.executable) -> list[str]:
@@ -26,7 +19,9 @@ def own_command(*arguments: str, python: str = sys.executable) -> list[str]:
 
 
 def fork_agent(number: int = 0, size: int = 1) -> Channel:
-    return processes.fork(lambda channel: Agent(channel, number).run(size, number))[1]
+    from .agent import Agent  # a runner that has srun start them is quicker without
+
+    return processes.fork(lambda channel: Agent(channel, number).run(size, number))
 
 
 def start_agents(argv: list[str], env: dict[str, str], cwd: str = "/") -> Channel:
@@ -38,7 +33,7 @@ def start_agents(argv: list[str], env: dict[str, str], cwd: str = "/") -> Channe
         os.chdir(cwd)
         os.execvpe(argv[0], argv, env)
 
-    return processes.fork(become_srun, detach=processes.needs_shield())[1]
+    return processes.fork(become_srun, detach=processes.needs_shield())
 
 
 class Crew:

@@ -4,7 +4,6 @@ import re
 import signal
 from typing import NamedTuple, Optional
 
-from .crew import Exit
 from .order import Policy, Rule
 from .records import Outcome
 
@@ -17,6 +16,13 @@ _MESSAGES = {
     Outcome.CANCELLED: "cancelled outside ctl",
     Outcome.STOPPED: "stopped by ctl",
 }
+
+
+class Exit(NamedTuple):
+    rank: int
+    code: Optional[int]  # None if the task was killed by us, or vanished
+    node: str
+    problem: str = ""
 
 
 class Facts(NamedTuple):

@@ -3,17 +3,22 @@
 It kills the program when its channel closes, which happens however the runner dies, and when a newer attempt exists.
 """
 
+import contextlib
 import os
 import signal
+import subprocess
 import time
-from typing import NamedTuple, NoReturn, Optional
+from typing import NamedTuple, Optional
 
 from . import processes, procfs
 from .channel import Channel, Signals, ready
 from .claim import BEAT_SECONDS
+from .codec import Doc, decode
 from .folder import RunFolder
+from .limits import Limits
 from .output import RedactedLog, open_log
 from .processes import Family
+from .records import EXIT_DONE, EXIT_UNFINISHED
 
 _SRUN_PATIENCE = 5.0
 _KILL_PATIENCE = 15.0
@@ -23,19 +28,30 @@ class Task(NamedTuple):
     argv: list[str]
     env: dict[str, str]
     cwd: str
+    limits: Limits
     log: str
     signal: str
     secrets: list[str]
-    folder: RunFolder
+    root: str
+    run: str
     attempt: int
     beats: bool  # one task on each node keeps the heartbeat
+    agent: int  # its process id
+
+
+def keep(details: Doc, channel: Channel) -> int:
+    """Returns EXIT_DONE if the task has left this process as it found it, and so fit to keep another."""
+    task = decode(Task, details)
+    task.limits.impose()
+    Keeper(task, channel).run()
+    return EXIT_UNFINISHED if task.limits != Limits() or processes.reap()[1] else EXIT_DONE
 
 
 class Keeper:
-    def __init__(self, task: Task, channel: Channel, agent: int) -> None:
+    def __init__(self, task: Task, channel: Channel) -> None:
         self._task = task
+        self._folder = RunFolder(task.root, task.run)
         self._channel = channel
-        self._agent = agent
         self._signals = Signals()
         self._log = open_log(task.log)
         self._output = RedactedLog(self._log, task.secrets) if task.secrets else None
@@ -43,42 +59,33 @@ class Keeper:
         self._paused = False
         self._next_beat = time.monotonic() + BEAT_SECONDS
 
-    def run(self) -> int:
+    def run(self) -> None:
         # A step can take minutes to start, in which this attempt was silent and may have been given up for dead.
-        task = self._task
-        if task.beats:
-            task.folder.beat(task.attempt)
-        if task.folder.is_superseded(task.attempt):
-            self._channel.send({"event": "exited", "code": None})
-            return 0
-        processes.adopt_orphans()
-        pid = os.fork()
-        if pid == 0:
-            self._become_program()
-        self._channel.send({"event": "started", "pid": pid})
-        code = self._watch(pid)
-        self._clear_out()
+        if self._task.beats:
+            self._folder.beat(self._task.attempt)
+        code = None if self._folder.is_superseded(self._task.attempt) else self._run_program()
         if self._output:
             self._output.finish()
         self._channel.send({"event": "exited", "code": code})
-        return 0
 
-    def _become_program(self) -> NoReturn:
+    def _run_program(self) -> Optional[int]:
         task, output = self._task, self._output.writer if self._output else self._log
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        env = {**task.env, "PWD": task.cwd}
+        processes.adopt_orphans()
         try:
-            os.setsid()
-            processes.die_with_parent()
-            for number in (signal.SIGPIPE, signal.SIGXFSZ, *Signals.WARNINGS):
-                signal.signal(number, signal.SIG_DFL)
-            os.chdir(task.cwd)
-            os.execvpe(task.argv[0], task.argv, {**task.env, "PWD": task.cwd})
+            program = subprocess.Popen(
+                task.argv, cwd=task.cwd, env=env, stdout=output, stderr=output, close_fds=False, start_new_session=True
+            )
         except (OSError, ValueError) as error:
             what = task.argv[0] if os.path.isdir(task.cwd) else f"in {task.cwd}"
-            os.write(2, os.fsencode(f"ctl: cannot run {what}: {getattr(error, 'strerror', error)}\n"))
-        finally:
-            os._exit(127)
+            with contextlib.suppress(OSError):
+                os.write(output, os.fsencode(f"ctl: cannot run {what}: {getattr(error, 'strerror', error)}\n"))
+            return 127
+        processes.tether(program.pid)
+        program.returncode = 0  # or Popen would try to reap it, which is for us to do
+        code = self._watch(program.pid)
+        self._clear_out()
+        return code
 
     def _watch(self, pid: int) -> Optional[int]:
         """The program's exit code, or None if we must kill it."""
@@ -99,7 +106,7 @@ class Keeper:
                 else:
                     source.pump()
             code = processes.reap()[0].get(pid, code)
-            if self._beat() and self._task.folder.is_superseded(self._task.attempt):
+            if self._beat() and self._folder.is_superseded(self._task.attempt):
                 return code
             self._follow_suspension()
         return code
@@ -118,12 +125,12 @@ class Keeper:
             return False
         self._next_beat = time.monotonic() + BEAT_SECONDS
         if self._task.beats:
-            self._task.folder.beat(self._task.attempt)
+            self._folder.beat(self._task.attempt)
         return True
 
     def _follow_suspension(self) -> None:
         """Slurm suspends a job with STOP, which a shielded program would miss."""
-        agent = procfs.inspect(self._agent)
+        agent = procfs.inspect(self._task.agent)
         paused = agent is not None and agent.state == "T"
         if paused != self._paused:
             self._paused = paused

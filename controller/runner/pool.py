@@ -1,52 +1,61 @@
 """A pool: a dispatcher inside one allocation, with a long-lived agent on each node.
 
 To the controller the pool is an ordinary run whose program is this file, so it is claimed, warned and requeued
-like any other. Each trial gets a forked runner here on the first node, whose messages we carry to the agents.
+like any other. Each trial gets a runner here on the first node, whose messages we carry to the agents.
 """
 
-import contextlib
 import functools
 import os
 import signal
 import time
-from typing import Optional
+from typing import NamedTuple, Optional
 
-from . import codec, network, processes
+from . import network, processes
 from .channel import Channel, Signals, ready
-from .codec import Doc
+from .codec import Doc, decode, encode
 from .crew import Crew, fork_agent, start_agents
 from .depot import Depot, post_note, read_environment
 from .dispatcher import Dispatcher, Key, Start
 from .folder import RunFolder
 from .hosts import Host, Seat
-from .order import Checkpointing, Entry, Launch, Order, Policy, read_order
-from .program import Place
-from .records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Attempt, Outcome
+from .order import Launch, read_order
+from .records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Outcome
 from .run import run
 from .slots import Slots
 from .slurm_host import overlapping_step
 from .spool import Spool, job_id, task_of
 from .supervisor import say
 from .values import Values
+from .workers import Errand, Workers
 
 _LINGER_SECONDS = 30.0  # for a search to propose more; the controller releases the pool sooner when it is done
 _TICKET_SECONDS = 0.25
 
 
+class Grant(NamedTuple):
+    """What a trial's runner is told."""
+
+    order: str
+    job_id: str
+    task: Optional[int]
+    restarts: int
+    seats: tuple[Seat, ...]
+    port: int
+
+
 class PoolHost(Host):
-    def __init__(self, start: Start, seats: list[Seat], port: int, pool: Channel, agents: Doc) -> None:
-        super().__init__(job_id(start.batch, start.task), task_of(start.batch, start.task), start.job.restarts, seats)
-        self._order = start.batch.order
-        self._address = agents[str(seats[0].agent)]["host"], port
+    def __init__(self, grant: Grant, pool: Channel, agents: Doc) -> None:
+        super().__init__(grant.job_id, grant.task, grant.restarts, list(grant.seats))
+        self._grant = grant
         self._pool = pool
         self._agents = agents
 
     def environment(self) -> dict[str, str]:
         """Without Slurm's variables, which describe the pool and would mislead the trial."""
-        return _saved_environment(self._order)
+        return _saved_environment(self._grant.order)
 
     def address(self) -> tuple[str, int]:
-        return self._address
+        return self._agents[str(self.seats[0].agent)]["host"], self._grant.port
 
     def crew(self, launch: Launch, values: Values, env: dict[str, str], cwd: str) -> Crew:
         return Crew(self._pool, self.places(launch), self._agents)
@@ -56,11 +65,8 @@ class _Trial:
     def __init__(self, start: Start) -> None:
         self.start = start
         self.key: Key = (start.batch.token, start.task)
-        self.channel: Optional[Channel] = None
-        self.pid = 0
+        self.runner: Optional[Errand] = None  # once its port is known
         self.tasks = 0  # started on the agents, and not yet gone
-        self.released = False  # its runner has hung up
-        self.code: Optional[int] = None
 
 
 class Pool:
@@ -71,6 +77,7 @@ class Pool:
         hellos = [self._agents[str(node)] for node in range(nodes)]
         capacity = [Slots(node, cpus, _gpu_names(hello["gpus"], gpus)) for node, hello in enumerate(hellos)]
         self._dispatcher = Dispatcher(spool, network.hostname(), [hello["node"] for hello in hellos], capacity)
+        self._runners = Workers(self._run_trial)
         self._trials: dict[str, _Trial] = {}
         self._closing: Optional[Outcome] = None
         for key in list(self._dispatcher.running):  # the last allocation ended before they could
@@ -90,6 +97,7 @@ class Pool:
             if not self._dispatcher.is_idle:
                 busy_at = time.monotonic()
         self._dispatcher.publish(now=True)
+        self._runners.close()
         broken = not all(line.is_open for line in self._lines)
         for line in self._lines:
             Crew(line).dismiss(5)
@@ -102,13 +110,13 @@ class Pool:
             self._broadcast({"do": "port", "key": name, "agent": start.job.slots[0].node})
 
     def _cancel(self, keys: list[Key]) -> None:
-        processes.send(
-            [trial.pid for trial in self._trials.values() if trial.pid and trial.key in keys], signal.SIGTERM
-        )
+        runners = (trial.runner for trial in self._trials.values() if trial.key in keys)
+        processes.send([runner.pid for runner in runners if runner and runner.code is None], signal.SIGTERM)
 
     def _carry_messages(self) -> None:
-        runners = {trial.channel: name for name, trial in self._trials.items() if trial.channel and not trial.released}
-        readable = ready([self._signals, *(line for line in self._lines if line.is_open), *runners], _TICKET_SECONDS)
+        runners = {trial.runner.channel: name for name, trial in self._trials.items() if trial.runner}
+        channels = [channel for channel in (*self._lines, *runners) if channel.is_open]
+        readable = ready([self._signals, *channels, *self._runners.busy], _TICKET_SECONDS)
         if self._signals.warned():
             self._close(_own_warning())
         for source in readable:
@@ -125,10 +133,8 @@ class Pool:
                 continue
             trial.tasks += len(message.get("places", ()))
             self._broadcast({**message, "key": name})
-        if not channel.is_open:
-            trial.released = True
-            if trial.tasks:
-                self._broadcast({"do": "kill", "key": name})
+        if not channel.is_open and trial.tasks:
+            self._broadcast({"do": "kill", "key": name})
 
     def _from_agents(self, line: Channel) -> None:
         for message in line.receive():
@@ -136,51 +142,55 @@ class Pool:
             if message["event"] == "signalled":
                 self._close(_own_warning())
             elif trial and message["event"] == "port" and not self._closing:
-                self._fork_runner(trial, message["port"])
-            elif trial and trial.channel:
+                trial.runner = self._runners.start(encode(self._grant(trial.start, message["port"])))
+            elif trial and trial.runner:
                 trial.tasks -= message["event"] == "exited"
-                trial.channel.send(message)
+                trial.runner.channel.send(message)
         if not line.is_open:
             say("the pool has lost its agents")
             self._close(Outcome.PREEMPTED)
             for trial in self._trials.values():
                 trial.tasks = 0
-                if trial.channel:
-                    trial.channel.hang_up()
+                if trial.runner:
+                    trial.runner.channel.hang_up()
 
-    def _fork_runner(self, trial: _Trial, port: int) -> None:
-        table, start = self._dispatcher.table, trial.start
-        seats = [Seat(each.node, table.nodes[each.node], ",".join(each.gpus)) for each in start.job.slots]
-        with contextlib.suppress(OSError):  # read once for all its siblings; a failure is the runner's to report
-            _saved_environment(start.batch.order)
-        trial.pid, trial.channel = processes.fork(
-            lambda channel: run(start.batch.order, PoolHost(start, seats, port, channel, self._agents))
+    def _grant(self, start: Start, port: int) -> Grant:
+        batch, task, job = start
+        seats = tuple(
+            Seat(each.node, self._dispatcher.table.nodes[each.node], ",".join(each.gpus)) for each in job.slots
         )
+        return Grant(batch.order, job_id(batch, task), task_of(batch, task), job.restarts, seats, port)
+
+    def _run_trial(self, details: Doc, pool: Channel) -> int:
+        """In the runner's process."""
+        grant = decode(Grant, details)
+        return run(grant.order, PoolHost(grant, pool, self._agents))
 
     def _reap(self) -> None:
-        codes = processes.reap()[0]
+        """Slots are free only once the runner and every task have gone."""
+        self._runners.collect()
         for name, trial in list(self._trials.items()):
-            trial.code = codes.get(trial.pid, trial.code)
-            if trial.channel and trial.released and not trial.tasks:
-                trial.channel.hang_up()
-            # Slots are free only once the runner and every task have gone.
-            if trial.code is not None and not trial.tasks and (trial.released or not trial.channel):
-                if trial.channel:
-                    trial.channel.close()
-                del self._trials[name]
-                self._dispatcher.ended(trial.key, trial.code)
-                post_note(Depot.of_order(trial.start.batch.order).inbox, "wake")
+            if (runner := trial.runner) and not runner.channel.is_open and not trial.tasks:
+                runner.channel.hang_up()
+                if runner.code is not None:
+                    runner.channel.close()
+                    self._end(name, runner.code)
+
+    def _end(self, name: str, code: int) -> None:
+        trial = self._trials.pop(name)
+        self._dispatcher.ended(trial.key, code)
+        post_note(Depot.of_order(trial.start.batch.order).inbox, "wake")
 
     def _close(self, cause: Outcome) -> None:
         if self._closing:
             return
         self._closing = cause
         say(f"{cause}: warning {len(self._trials)} trials")
-        for trial in self._trials.values():
-            if trial.channel:
-                trial.channel.send({"event": "interrupted", "cause": cause})
+        for name, trial in list(self._trials.items()):
+            if trial.runner:
+                trial.runner.channel.send({"event": "interrupted", "cause": cause})
             else:
-                trial.code = EXIT_REQUEUE
+                self._end(name, EXIT_REQUEUE)
 
     def _broadcast(self, message: Doc) -> None:
         for line in self._lines:
@@ -224,5 +234,4 @@ def _own_warning() -> Outcome:
 
 
 def main(path: str, nodes: str, cpus: str, gpus: str) -> int:
-    codec.prepare(Order, Launch, Policy, Checkpointing, Entry, Attempt, Place)
     return Pool(Spool(path), int(nodes), int(cpus), int(gpus)).run()

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import re
 import signal
@@ -13,7 +14,6 @@ from . import procfs
 from .channel import Channel
 from .records import EXIT_BROKEN
 
-_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
@@ -27,40 +27,52 @@ _LAUNCHERS = (
 _BYSTANDERS = r"tee|cat|grep|sed|[gm]?awk|ts|squashfuse.*|fuse-overlayfs|fuse2fs"
 
 
-def fork(main: Callable[[Channel], int], *, detach: bool = False) -> tuple[int, Channel]:
-    """Run `main` in a new process, joined to this one by a channel. Detached, it is no longer our descendant."""
+def fork(main: Callable[[Channel], int], *, detach: bool = False) -> Channel:
+    """Run `main` in a new process, joined to this one by a channel."""
     ours, theirs = Channel.pair()
+    split(lambda: main(theirs), keep=[theirs.reader, theirs.writer], detach=detach)
+    theirs.close()
+    return ours
+
+
+def split(main: Callable[[], int], *, keep: list[int], detach: bool) -> int:
+    """Run `main` in a new process, and return its id. Detached, it is no longer our descendant, and the id is 0."""
     pid = os.fork()
     if pid == 0:
         if detach and os.fork():
             os._exit(0)
-        _run_child(main, theirs)
-    theirs.close()
+        _run_child(main, keep)
     if detach:
         os.waitpid(pid, 0)
-    return pid, ours
+    return 0 if detach else pid
 
 
-def _run_child(main: Callable[[Channel], int], channel: Channel) -> NoReturn:
+def _run_child(main: Callable[[], int], keep: list[int]) -> NoReturn:
     code = EXIT_BROKEN
     try:
-        signal.set_wakeup_fd(-1)
+        start_afresh(keep)
         os.setsid()
-        # A sibling's pipe held open here would hide its parent's death from it. What Slurm passed down for
-        # the program (PMI's socket) is inheritable, and stays.
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor not in (channel.reader, channel.writer) and not os.get_inheritable(descriptor):
-                    os.close(descriptor)
         nothing = os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 0)
         os.dup2(nothing, 1)
-        code = main(channel)
+        code = main()
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
         sys.stderr.flush()
         os._exit(code)
+
+
+def start_afresh(keep: list[int]) -> None:
+    """Close all of our own descriptors but these. A sibling's pipe held open would hide its parent's death from it.
+
+    What Slurm passed down for the program (PMI's socket) is inheritable, and stays.
+    """
+    signal.set_wakeup_fd(-1)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if descriptor not in keep and not os.get_inheritable(descriptor):
+                os.close(descriptor)
 
 
 def needs_shield() -> bool:
@@ -76,8 +88,16 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+def tether(group: int) -> None:
+    """Have the kernel kill a process group when our descriptors close, as they do however we die.
+
+    When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the
+    whole group, and needs no code of ours between fork and exec, which would rule out vfork.
+    """
+    for end in os.pipe():
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -1,23 +1,21 @@
 """`setup`: a bash script whose effects on the environment carry over to the program."""
 
-import contextlib
 import os
-import resource
 import shlex
 import signal
 from typing import NamedTuple
 
 from .channel import Channel
-from .codec import Doc
+from .codec import Doc, decode, encode
 from .crew import own_command
+from .limits import Limits
 from .order import Launch
-
-_LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
 
 
 class Effects(NamedTuple):
     env: dict[str, str]
     cwd: str
+    limits: Limits = Limits()
 
 
 def as_launch(launch: Launch, descriptor: int) -> Launch:
@@ -31,15 +29,12 @@ def report(descriptor: int) -> int:
     with open("/proc/self/environ", "rb") as file:  # Python has already changed its own copy
         pairs = [os.fsdecode(pair).partition("=") for pair in file.read().split(b"\0") if pair]
     env = {name: value for name, _, value in pairs if name not in ("_", "SHLVL", "PWD", "OLDPWD")}
-    limits = [(limit, resource.getrlimit(limit)) for limit in _LIMITS]
-    Channel(-1, descriptor).send({"env": env, "cwd": os.getcwd(), "umask": os.umask(0), "limits": limits})
+    Channel(-1, descriptor).send(encode(Effects(env, os.getcwd(), Limits.of_this_process())))
     while True:
         signal.pause()
 
 
-def adopt(reported: Doc) -> Effects:
-    os.umask(reported["umask"])
-    for limit, values in reported["limits"]:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(limit, tuple(values))
-    return Effects(reported["env"], reported["cwd"])
+def effects(reported: Doc) -> Effects:
+    """Of the limits, only those that the script changed: another node's own may differ from ours for a reason."""
+    found = decode(Effects, reported)
+    return found._replace(limits=found.limits.changed_from(Limits.of_this_process()))

@@ -9,7 +9,8 @@ from typing import Optional
 
 from . import files
 from .channel import Channel, ready
-from .crew import Crew, Exit
+from .crew import Crew
+from .ending import Exit
 from .hosts import Host, Standing
 from .liveness import Watchdog
 from .order import read_order

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from controller.runner import procfs
 from controller.runner.spool import Spool
 from tests.support import EXAMPLES, REPOSITORY, is_alive, need
 from tests.support.project import CHECKPOINT, worker
@@ -67,6 +68,21 @@ def test_jobs_queue_for_gpus_and_outlive_their_dispatcher(local):
     assert local.status("b")["phase"] == "Queued"
     local.finish()
     assert [local.outcomes(name) for name in "abc"] == [["Succeeded"]] * 3
+
+
+def test_a_program_and_its_children_die_when_all_of_ctls_processes_are_killed_at_once(local):
+    script = '[ "$CTL_ATTEMPT" = 2 ] && exit\nsleep 600 &\necho $$ $! $PPID >pids.new; mv pids.new pids; wait'
+    local.job("a", command=script, restart={"backoff": "0"})
+    local.apply()
+    local.until((local.path / "pids").exists)
+    *programs, keeper = map(int, (local.path / "pids").read_text().split())
+    ours = [keeper, procfs.inspect(keeper).parent, runner_of(local)]
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none can clear up after another
+        for pid in ours:
+            os.kill(pid, number)
+    local.until(lambda: not any(map(is_alive, programs)))
+    local.finish()
+    assert local.outcomes("a") == ["Lost", "Succeeded"]
 
 
 def test_two_timeouts_with_no_new_checkpoint(local):
@@ -168,6 +184,23 @@ def test_a_python_function_gets_typed_args_and_torch_ranks(local):
     )
     local.apply("--wait")
     assert local.ctl("logs", "a", "--rank", 1).stdout == "0.0001 False a 1 2 True\n"
+
+
+LATE = """
+import importlib.util, os, sys
+
+def function():
+    assert "submitit" not in sys.modules and importlib.util.find_spec("submitit")
+    from submitit.helpers import TorchDistributedEnvironment
+    assert TorchDistributedEnvironment().master_port == int(os.environ["CTL_MASTER_PORT"])
+"""
+
+
+def test_submitit_is_imported_only_by_a_function_that_wants_it_and_knows_our_port_then(local):
+    local.write("mine.py", LATE)
+    local.job("a", python={"callable": "mine:function"})
+    local.apply("--wait")
+    assert local.outcomes("a") == ["Succeeded"]
 
 
 def test_a_class_is_handed_over_when_warned_and_built_again_after_a_sudden_death(local):

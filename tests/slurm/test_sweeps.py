@@ -138,6 +138,27 @@ def test_no_two_trials_in_a_pool_ever_hold_one_slot(anywhere):
     assert not any(map(is_alive, litter.read_text().split()))
 
 
+def test_trials_that_follow_each_other_in_a_pool_inherit_nothing(anywhere):
+    setup = "case ${{ params.x }} in 3) ulimit -n 300; export LEFT=over;; 5) umask 027;; esac"
+    script = """
+        echo ${{ params.x }} $(ulimit -n) $(umask) $LEFT $(ls /proc/self/fd) $(wc -l <$CTL_RUN_DIR/logs/*.ctl.log)
+        echo $PPID >>keepers
+        case ${{ params.x }} in 7) exit 1;; 9) kill -9 $PPID;; esac"""
+    template = {"command": script, "setup": setup, "restart": {"nodeFailures": 0}}
+    anywhere.sweep("s", template=template, grid={"x": list(range(12))}, pool={"cpusPerNode": 1})
+    anywhere.apply("--wait", code=1)
+
+    trials = anywhere.trials("s")
+    seen = [(anywhere.folder(run.job) / "logs/attempt-1.log").read_text().split() for run in trials]
+    _, files, umask, *rest = seen[0]
+    expected = [[str(x), files, umask, *rest] for x in range(12)]
+    expected[3], expected[5] = ["3", "300", umask, "over", *rest], ["5", files, "0027", *rest]
+    assert seen == expected
+    ends = {run.point["x"]: run.attempts[0].outcome for run in trials if run.phase != "Succeeded"}
+    assert ends == {7: "Error", 9: "Lost"}
+    assert len(set((anywhere.path / "keepers").read_text().split())) < 12
+
+
 def test_the_autotuning_example(anywhere):
     shutil.copytree(EXAMPLES / "autotune", anywhere.path / "docs/examples/autotune")
     anywhere.ctl("apply", "docs/examples/autotune", "--wait")
