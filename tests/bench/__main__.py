@@ -1,11 +1,13 @@
 """`make bench`: ctl beside submitit and bare Slurm commands, on one sandbox cluster. See docs/performance.md."""
 
 import argparse
+import compileall
 import shutil
 import tempfile
 from pathlib import Path
 
 from tests.bench.rows import ROWS, Bench
+from tests.support import REPOSITORY
 from tests.support.cluster import Cluster
 
 parser = argparse.ArgumentParser()
@@ -13,6 +15,7 @@ parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(ROWS)}")
 parser.add_argument("--repeats", type=int, default=5)
 args = parser.parse_args()
 
+compileall.compile_dir(REPOSITORY / "controller", quiet=1)  # as pip has done for submitit
 folder = Path(tempfile.mkdtemp(prefix="ctl-bench-"))
 cluster = Cluster(conf="MaxJobCount=400000\nMinJobAge=5", requeue_delay=120)
 try:
