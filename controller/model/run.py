@@ -6,6 +6,7 @@ from typing import NamedTuple
 from controller.model import resolve
 from controller.model.definition import Context, Definition, Origin, Target
 from controller.model.queue import WAITING
+from controller.model.tuples import quick_replace
 from controller.runner.budget import Verdict
 from controller.runner.codec import Doc
 from controller.runner.folder import RunFolder
@@ -34,6 +35,7 @@ class Role(StrEnum):
     PROMOTED = "promoted"
 
 
+@quick_replace
 class Submission(NamedTuple):
     token: str
     target: Target
@@ -81,6 +83,7 @@ class Tombstone(NamedTuple):
     score: Score | None = None
 
 
+@quick_replace
 class Run(NamedTuple):
     id: str
     job: str

@@ -1,13 +1,14 @@
 """The table of runs."""
 
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from controller.model.definition import Context, Definition, digest
 from controller.model.errors import StoreError
-from controller.model.run import Phase, Role, Run
+from controller.model.run import Phase, Role, Run, Submission
 from controller.plan.retention import collect_at
 from controller.runner.codec import Doc, decode, encode
 from controller.store.database import Database
@@ -16,6 +17,10 @@ T = TypeVar("T", Definition, Context)
 
 # Fields that have a column are not repeated in the body.
 _IN_COLUMNS = ("id", "job", "sweep", "role", "phase", "created", "definition", "context")
+# Nor are those that a submission shares with its run's definition, as all do until an edit.
+_DEFINED = ("target", "work", "shape", "policy")
+_defined = operator.attrgetter(*_DEFINED)
+_APART = (*_IN_COLUMNS, "submission")
 _CHANGING = (*_IN_COLUMNS[2:], "current", "active", "revision", "collect_at", "body")
 _PUT = f"""INSERT INTO runs (id, job, {", ".join(_CHANGING)}) VALUES (?, ?{", ?" * len(_CHANGING)})
            ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
@@ -120,6 +125,9 @@ class Runs:
         columns["role"], columns["phase"] = _ROLES[columns["role"]], _PHASES[columns["phase"]]
         columns["definition"] = self._document(Definition, columns["definition"])
         columns["context"] = self._document(Context, columns["context"])
+        if own := body.pop("submission", None):
+            shared = dict(zip(_DEFINED, _defined(columns["definition"]), strict=True))
+            columns["submission"] = decode(Submission, own, shared)
         return decode(Run, body, columns)
 
     def _document(self, kind: type[T], key: str) -> T:
@@ -135,4 +143,11 @@ class Runs:
 def _row(run: Run, revision: int, context: str) -> tuple[Any, ...]:
     # sqlite3 looks up an adapter for anything but a plain str, int or float, which takes longer than the insert.
     shown = (run.id, run.job, run.sweep, str(run.role), str(run.phase), run.created, run.definition.id, context)
-    return (*shown, int(run.current), int(run.is_active), revision, collect_at(run), _compact(encode(run, _IN_COLUMNS)))
+    return (*shown, int(run.current), int(run.is_active), revision, collect_at(run), _compact(_body(run)))
+
+
+def _body(run: Run) -> Doc:
+    body = encode(run, _APART)
+    if own := run.submission:
+        body["submission"] = encode(own, _DEFINED if _defined(own) == _defined(run.definition) else ())
+    return body

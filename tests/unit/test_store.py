@@ -48,6 +48,16 @@ def test_a_transaction_that_fails_stores_nothing(store):
     assert store.runs.current(["a"]) == {"a": submitted()}
 
 
+@pytest.mark.parametrize("field", ["target", "work", "shape", "policy"])
+def test_a_submission_keeps_what_it_was_made_with_when_its_definition_changes(store, field):
+    before = submitted()
+    value = definition.Target("local") if field == "target" else "edited"
+    after = before._replace(definition=before.definition._replace(id="new", **{field: value}))
+    for each in (before, after):
+        store.save([each])
+        assert Store(store.workspace).runs.active() == [each]
+
+
 def test_events_and_old_records_are_bounded(store, monkeypatch):
     monkeypatch.setattr(store_module, "MOST_EVENTS", 3)
     store.add_events(Event(time, "job", "a", "Started", "") for time in range(10))
