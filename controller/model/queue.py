@@ -61,6 +61,11 @@ class Reply(NamedTuple):
     is_strange: bool = False  # an error that we do not know, which may be a refusal that will never change
 
 
+def array_id(job_id: str) -> str:
+    """`7` for the task `7_3`. A plain job's id is its own."""
+    return job_id.partition("_")[0]
+
+
 def slurm_name(job: str, token: str) -> str:
     """The token goes in the name because names, unlike comments, reach accounting."""
     return f"{job}.{token}"

@@ -56,9 +56,14 @@ def is_unsure(attempt: Attempt) -> bool:
     return attempt.outcome in (None, Outcome.CANCELLED)
 
 
+def known_warning(attempt: Attempt) -> Outcome | None:
+    """Why its program was warned, unless that is only the runner's guess."""
+    return None if attempt.warned is Outcome.CANCELLED else attempt.warned
+
+
 def cause_of_requeue(attempt: Attempt) -> Outcome:
     # Preemption sends TERM first, which the runner records. A requeue with no warning is a node's failure.
-    return attempt.warned if attempt.warned and attempt.warned is not Outcome.CANCELLED else Outcome.NODE_FAILURE
+    return known_warning(attempt) or Outcome.NODE_FAILURE
 
 
 def _overtaken(attempt: Attempt, following: Attempt) -> Attempt:

@@ -33,6 +33,7 @@ class Seen(NamedTuple):
     strays: tuple[Stray, ...] = ()
     records: Records | None = None  # None if the folder was not read
     output: str = ""  # the last words of a submission that made no attempt
+    we_cancelled: bool = False  # the job of an open attempt that has no submission, as its order says
 
 
 class Surroundings(NamedTuple):
@@ -46,6 +47,7 @@ class Revoke(NamedTuple):
     depot: Depot
     token: str
     task: int | None
+    cancelling: bool = False  # a Cancel follows
 
 
 class Cancel(NamedTuple):

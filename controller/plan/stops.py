@@ -31,5 +31,6 @@ def carry_out(run: Run, sighting: Sighting | None, policy: Policy, now: float) -
     revoke = Revoke(run.context.depot, own.token, own.task)
     overdue = now - own.stop_time > policy.lead() + _NOTICE_DELAY
     if sighting and sighting.is_live and (own.is_waiting or overdue):
-        return run._replace(submission=own._replace(cancelled=True)), [revoke, Cancel(own.target, sighting)]
+        actions: list[Revoke | Cancel] = [revoke._replace(cancelling=True), Cancel(own.target, sighting)]
+        return run._replace(submission=own._replace(cancelled=True)), actions
     return run, [revoke]

@@ -2,7 +2,7 @@
 
 from controller.model.queue import Sighting
 from controller.model.run import FalseStart, Phase, Run, Submission
-from controller.plan.attempts import cause_of_requeue, close_last, is_unsure
+from controller.plan.attempts import cause_of_requeue, close_last, is_unsure, known_warning
 from controller.plan.seen import Seen
 from controller.runner.budget import Verdict
 from controller.runner.network import expand_hosts
@@ -99,7 +99,7 @@ def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
     """The job has ended, so a runner's guess of Cancelled stands only if the scheduler says so too."""
     if scheduler in (None, Outcome.CANCELLED) and attempt.warned is Outcome.STOPPED:
         return Outcome.STOPPED
-    return scheduler or (attempt.warned if attempt.warned is not Outcome.CANCELLED else None) or Outcome.LOST
+    return scheduler or known_warning(attempt) or Outcome.LOST
 
 
 def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
-from controller.model.queue import UNLISTED, Sighting
+from controller.model.queue import UNLISTED, Sighting, array_id
 from controller.model.run import Phase, Run, Submission
 from controller.plan import submissions
 from controller.plan.runs import needs_records
@@ -33,13 +33,13 @@ class Queue:
             return found
         if not submission.job_id:
             return self._by_token(submission)
-        rest = self._by_id.get(f"{_array_id(submission.job_id)}_{UNLISTED}")
+        rest = self._by_id.get(f"{array_id(submission.job_id)}_{UNLISTED}")
         if rest and rest.token == submission.token and submission.is_waiting:
             return rest._replace(task=submission.task, job_id=submission.job_id)
         return None
 
     def knows_array(self, submission: Submission) -> bool:
-        return (submission.token, _array_id(submission.job_id)) in self._arrays
+        return (submission.token, array_id(submission.job_id)) in self._arrays
 
     def _by_token(self, submission: Submission) -> Sighting | None:
         return self._by_task.get((submission.token, submission.task))
@@ -54,7 +54,7 @@ class Queue:
 
     @cached_property
     def _arrays(self) -> set[tuple[str, str]]:
-        return {(each.token, _array_id(each.job_id)) for each in self.sightings if each.task is not None}
+        return {(each.token, array_id(each.job_id)) for each in self.sightings if each.task is not None}
 
 
 class Observer:
@@ -67,6 +67,7 @@ class Observer:
         self.unreadable: dict[str, str] = {}
         self._world = world
         self._searched: set[Target] = set()
+        self._orders: dict[str, Order | None] = {}
 
     async def query(self, targets: Iterable[Target]) -> None:
         for target in targets:
@@ -86,14 +87,11 @@ class Observer:
         fresh = [queue for target, queue in self.queues.items() if target not in self._searched]
         self._searched |= self.queues.keys()
         owned = {self.sighting(run) for run in runs if run.submission} if fresh else set()
-        orders: dict[str, Order | None] = {}
         for queue in fresh:
             for job in (
                 each for each in queue.sightings if each not in owned and each.is_live and each.task != UNLISTED
             ):
-                if job.token not in orders:
-                    orders[job.token] = _order(job.token, depots)
-                if (order := orders[job.token]) and (job.task or 0) < len(order.entries):
+                if order := self._order(job.token, job.task, depots):
                     entry = order.entry(job.task)
                     adopted = decode(Submission, order.basis)._replace(
                         task=job.task, job_id=job.job_id, after=entry.closed
@@ -131,11 +129,18 @@ class Observer:
         output = ""
         if run.submission and sighting and not sighting.is_live and sighting.exit_code > 1:
             output = " ".join(files.last_lines(run.context.depot.output(run.submission.token), 2))
-        return Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
+        seen = Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
+        last = records.attempts[-1] if records and records.attempts and not run.submission else None
+        if last and last.outcome is None and (order := self._order(last.token, last.task, [run.context.depot])):
+            return seen._replace(we_cancelled=order.entry(last.task).cancelled)
+        return seen
 
-
-def _array_id(job_id: str) -> str:
-    return job_id.partition("_")[0]
+    def _order(self, token: str, task: int | None, depots: Sequence[Depot]) -> Order | None:
+        """Read once a pass, since an array's tasks share one."""
+        if token not in self._orders:
+            self._orders[token] = _find_order(token, depots)
+        order = self._orders[token]
+        return order if order and (task or 0) < len(order.entries) else None
 
 
 def _has_left_unexplained(run: Run, seen: Seen) -> bool:
@@ -152,7 +157,7 @@ def _has_left_unexplained(run: Run, seen: Seen) -> bool:
     return last is None or last.outcome != "Succeeded"
 
 
-def _order(token: str, depots: Sequence[Depot]) -> Order | None:
+def _find_order(token: str, depots: Sequence[Depot]) -> Order | None:
     for depot in depots:
         with contextlib.suppress(OSError):
             if token.startswith(depot.tag) and (order := read_order(depot.order(token))):

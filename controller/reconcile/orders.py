@@ -10,8 +10,7 @@ from controller.model.run import Role, Run, Submission
 from controller.plan.batches import Group
 from controller.plan.seen import Revoke
 from controller.runner import files
-from controller.runner.codec import encode
-from controller.runner.depot import Depot
+from controller.runner.codec import Doc, encode
 from controller.runner.order import FORMAT, Entry, Order, read_order, write_order
 
 
@@ -48,14 +47,16 @@ def publish(order: Order, batch: Batch) -> None:
 
 
 def revoke(revoked: Iterable[Revoke]) -> None:
-    tasks: dict[tuple[Depot, str], set[int]] = {}
-    for depot, token, task in revoked:
-        tasks.setdefault((depot, token), set()).add(task or 0)
-    for (depot, token), stopped in tasks.items():
-        if order := read_order(depot.order(token)):
-            entries = [{**entry, "stop": True} if at in stopped else entry for at, entry in enumerate(order.entries)]
+    marks: dict[str, dict[int, Doc]] = {}
+    for depot, token, task, cancelling in revoked:
+        mark = marks.setdefault(depot.order(token), {}).setdefault(task or 0, {"stop": True})
+        if cancelling:
+            mark["cancelled"] = True
+    for path, by_task in marks.items():
+        if order := read_order(path):
+            entries = [entry | by_task.get(at, {}) for at, entry in enumerate(order.entries)]
             if entries != order.entries:
-                write_order(depot.order(token), order._replace(entries=entries))
+                write_order(path, order._replace(entries=entries))
 
 
 def update_policy(runs: Iterable[Run]) -> None:

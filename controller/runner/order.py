@@ -109,6 +109,7 @@ class Entry(NamedTuple):
     closed: int = 0  # attempts up to this number are over, whatever their records say
     outcomes: Doc = {}  # the controller's word on attempts that could not speak for themselves
     stop: bool = False
+    cancelled: bool = False  # by the controller, which without its database would take that for a person's doing
 
 
 class Order(NamedTuple):

@@ -248,7 +248,6 @@ class Backend:
         for job in self.cluster.live():
             if any((job.id, job.token) == (each.job_id, each.token) for each in jobs):
                 self.sim.log("ctl cancels", job.id)
-                self.sim.cancelled_by_ctl.add(job.run)
                 self.cluster.scancel(job)
         await self.sim.interrupt()
 

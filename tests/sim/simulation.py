@@ -124,7 +124,7 @@ class Simulation:
         self.trace, self.faults = [], Counter()
         self.is_stormy, self.last_answer_was_empty = True, False
         self.notes, self.passing = set(), []
-        self.cancelled, self.may_be_cancelled, self.cancelled_by_ctl = set(), set(), set()
+        self.cancelled, self.may_be_cancelled = set(), set()
         self.workspace = Workspace(folder)
         self.cluster = Cluster(self)
         self.store = Store(self.workspace, create=False, database=FragileDatabase(self))
@@ -255,8 +255,6 @@ class Simulation:
         assert run not in self.cancelled, f"{run} was cancelled, and was run again"
 
     def _check(self):
-        if self.faults["database lost"]:  # a known limit: only the database knew that these cancels were ctl's
-            self.may_be_cancelled |= self.cancelled_by_ctl
         for run, phase, reason in self.store.db.query("SELECT id, phase, json_extract(body, '$.reason') FROM runs"):
             assert phase != Phase.SUCCEEDED or run in self.cluster.finished, f"{run} is Succeeded, but never finished"
             assert reason != "Cancelled" or run in self.may_be_cancelled, f"{run} is Cancelled, but nobody cancelled it"

@@ -107,6 +107,13 @@ def test_sixteen_hours_behind_a_quota():
     assert step(run, 16 * 3600, state="PENDING", reason="QOSGrpGRES")[:4] == (run, (), (), False)
 
 
+@pytest.mark.parametrize(("we_cancelled", "outcome"), [(True, Outcome.STOPPED), (False, Outcome.CANCELLED)])
+def test_after_a_lost_database_the_order_says_who_cancelled(we_cancelled, outcome):
+    run = step(submitted()._replace(submission=None), 1, attempt(), we_cancelled=we_cancelled).run
+    result = step(run, 2, attempt(), state="CANCELLED")
+    assert ([each.outcome for each in result.run.attempts], result.ready) == ([outcome], we_cancelled)
+
+
 def test_a_late_twin_that_holds_the_claim_is_adopted_and_the_other_cancelled():
     run = submitted("PENDING")
     twin = Stray(Sighting("t0", None, "6", "RUNNING"), run.submission._replace(token="t0", job_id="6"), revoked=False)

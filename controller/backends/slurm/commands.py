@@ -10,7 +10,7 @@ from controller.backends.slurm import parsing
 from controller.backends.slurm.flags import sbatch_arguments
 from controller.backends.slurm.refusals import classify
 from controller.model.errors import Unanswered
-from controller.model.queue import Answer, Batch, Reply, Sighting
+from controller.model.queue import Answer, Batch, Reply, Sighting, array_id
 
 DEFAULT_ARRAY_SIZE = 1001
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")  # each would silently hide jobs
@@ -49,7 +49,7 @@ class SlurmCommands:
         return parsing.parse_squeue(await self.ask("squeue", *arguments))
 
     async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
-        jobs = ",".join(sorted({each.partition("_")[0] for each in job_ids})[:5000])
+        jobs = ",".join(sorted(set(map(array_id, job_ids)))[:5000])
         arguments = ("--allocations", "--duplicates", "--noheader", "--parsable2", f"--format={parsing.SACCT_FORMAT}")
         try:
             return parsing.parse_sacct(await self.ask("sacct", *arguments, f"--jobs={jobs}"), os.getuid())

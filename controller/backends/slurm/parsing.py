@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from controller.model.queue import UNLISTED, Sighting, token_in
+from controller.model.queue import UNLISTED, Sighting, array_id, token_in
 
 # A field without its colon would be cut at 20 characters. The name is last, since it can hold anything.
 SQUEUE_FORMAT = "ArrayJobID:|,ArrayTaskID:|,State:|,RestartCnt:|,exit_code:|,StartTime:|,NodeList:|,Reason:|,Name:|"
@@ -97,12 +97,12 @@ def expand_tasks(tasks: str) -> Iterator[int]:
 
 def cancel_targets(jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> list[str]:
     """As few ids as will do: 10,000 tasks go in a moment by their array's id, and in minutes one by one."""
-    live = Counter(each.job_id.partition("_")[0] for each in queue if each.is_live)
-    partly_seen = {each.job_id.partition("_")[0] for each in queue if each.task == UNLISTED}
+    live = Counter(array_id(each.job_id) for each in queue if each.is_live)
+    partly_seen = {array_id(each.job_id) for each in queue if each.task == UNLISTED}
     arrays: dict[str, set[int]] = {}
     for job in jobs:
         if job.task is not None:
-            arrays.setdefault(job.job_id.partition("_")[0], set()).add(job.task)
+            arrays.setdefault(array_id(job.job_id), set()).add(job.task)
     targets = [job.job_id for job in jobs if job.task is None]
     for array, tasks in arrays.items():
         whole = len(tasks) == live[array] and array not in partly_seen
