@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import socket
 from collections.abc import Callable
 from typing import Optional
@@ -35,6 +36,10 @@ class Workers:
         self._idle: list[tuple[int, socket.socket]] = []
         self._work = work
         self._detach = detach
+        # Each errand takes three descriptors, and the usual soft limit would stop a pool at 340 slots.
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
 
     def start(self, details: Doc) -> Errand:
         pid, line = self._idle_worker() or self._fork()
@@ -77,10 +82,13 @@ class Workers:
         return None
 
     def _fork(self) -> tuple[int, socket.socket]:
+        def become_worker() -> int:
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+            return _serve(theirs, self._work)
+
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = processes.split(lambda: _serve(theirs, self._work), keep=[theirs.fileno()], detach=self._detach)
-        return pid, ours
+            return processes.split(become_worker, keep=[theirs.fileno()], detach=self._detach), ours
 
 
 def _serve(line: socket.socket, work: Work) -> int:

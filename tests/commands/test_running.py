@@ -85,6 +85,14 @@ def test_a_program_and_its_children_die_when_all_of_ctls_processes_are_killed_at
     assert local.outcomes("a") == ["Lost", "Succeeded"]
 
 
+def test_a_pool_with_more_slots_than_open_files_leaves_its_trials_their_limit(local):
+    script = "ulimit -Sn >>limits; until [ $(wc -l <limits) = 30 ]; do sleep 0.5; done # ${{ params.x }}"
+    local.sweep("s", template={"command": script}, grid={"x": list(range(30))}, pool={"cpusPerNode": 30})
+    local.write("state/config.yaml", "localCpus: 30\n")
+    local.run("bash", "-c", "ulimit -Sn 50; ctl apply specs --wait --timeout 120")
+    assert (local.path / "limits").read_text().split() == ["50"] * 30
+
+
 def test_two_timeouts_with_no_new_checkpoint(local):
     local.job("a", command=["sleep", "600"], resources={"time": "1s"}, checkpoint={"path": "model-*.pt"})
     assert "no new checkpoint matching model-*.pt" in local.apply("--wait", code=1).stderr
