@@ -42,9 +42,10 @@ class Task(NamedTuple):
 def keep(details: Doc, channel: Channel) -> int:
     """Returns EXIT_DONE if the task has left this process as it found it, and so fit to keep another."""
     task = decode(Task, details)
-    task.limits.impose()
+    if task.limits.umask is not None:  # here already, since it goes for the log too
+        os.umask(task.limits.umask)
     Keeper(task, channel).run()
-    return EXIT_UNFINISHED if task.limits != Limits() or processes.reap()[1] else EXIT_DONE
+    return EXIT_UNFINISHED if task.limits.umask is not None or processes.reap()[1] else EXIT_DONE
 
 
 class Keeper:
@@ -69,19 +70,29 @@ class Keeper:
         self._channel.send({"event": "exited", "code": code})
 
     def _run_program(self) -> Optional[int]:
-        task, output = self._task, self._output.writer if self._output else self._log
-        env = {**task.env, "PWD": task.cwd}
         processes.adopt_orphans()
+        task, output, pipe = self._task, self._output.writer if self._output else self._log, os.pipe()
+
+        def prepare() -> None:
+            processes.tether(pipe)
+            task.limits.impose_resources()
+
         try:
             program = subprocess.Popen(
-                task.argv, cwd=task.cwd, env=env, stdout=output, stderr=output, close_fds=False, start_new_session=True
+                task.argv,
+                cwd=task.cwd,
+                env={**task.env, "PWD": task.cwd},
+                stdout=output,
+                stderr=output,
+                close_fds=False,
+                start_new_session=True,
+                preexec_fn=prepare,
             )
         except (OSError, ValueError) as error:
             what = task.argv[0] if os.path.isdir(task.cwd) else f"in {task.cwd}"
             with contextlib.suppress(OSError):
                 os.write(output, os.fsencode(f"ctl: cannot run {what}: {getattr(error, 'strerror', error)}\n"))
             return 127
-        processes.tether(program.pid)
         program.returncode = 0  # or Popen would try to reap it, which is for us to do
         code = self._watch(program.pid)
         self._clear_out()

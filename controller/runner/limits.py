@@ -22,9 +22,7 @@ class Limits(NamedTuple):
         changed = tuple(each for each in self.resources if each not in before.resources)
         return Limits(None if self.umask == before.umask else self.umask, changed)
 
-    def impose(self) -> None:
-        if self.umask is not None:
-            os.umask(self.umask)
+    def impose_resources(self) -> None:
         for each, soft, hard in self.resources:
             with contextlib.suppress(OSError, ValueError):
                 resource.setrlimit(each, (soft, hard))

@@ -4,6 +4,7 @@ It is also how the controller reaches a job afterwards. It rewrites the policy w
 an entry `stop`. So a sweep of any size is submitted, edited and stopped without a file for each trial.
 """
 
+import functools
 from typing import Any, NamedTuple, Optional
 
 from . import files
@@ -128,6 +129,19 @@ class Order(NamedTuple):
 def read_order(path: str) -> Optional[Order]:
     data = files.read_json(path)
     return decode(Order, data) if data else None
+
+
+def current_order(path: str) -> Order:
+    """For a runner, which asks every second, and in a pool for every trial. It is parsed only when it has changed."""
+    return _order_as_of(path, files.stamp(path))
+
+
+@functools.lru_cache(maxsize=4)
+def _order_as_of(path: str, stamp: object) -> Order:
+    order = read_order(path) if stamp else None
+    if order is None:
+        raise FileNotFoundError(f"cannot read {path}; is this folder shared with the compute nodes?")
+    return order
 
 
 def write_order(path: str, order: Order) -> None:

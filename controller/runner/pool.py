@@ -4,7 +4,6 @@ To the controller the pool is an ordinary run whose program is this file, so it 
 like any other. Each trial gets a runner here on the first node, whose messages we carry to the agents.
 """
 
-import functools
 import os
 import signal
 import time
@@ -18,7 +17,7 @@ from .depot import Depot, post_note, read_environment
 from .dispatcher import Dispatcher, Key, Start
 from .folder import RunFolder
 from .hosts import Host, Seat
-from .order import Launch, read_order
+from .order import Launch, current_order
 from .records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Outcome
 from .run import run
 from .slots import Slots
@@ -52,7 +51,7 @@ class PoolHost(Host):
 
     def environment(self) -> dict[str, str]:
         """Without Slurm's variables, which describe the pool and would mislead the trial."""
-        return _saved_environment(self._grant.order)
+        return read_environment(current_order(self._grant.order).environment)
 
     def address(self) -> tuple[str, int]:
         return self._agents[str(self.seats[0].agent)]["host"], self._grant.port
@@ -195,14 +194,6 @@ class Pool:
     def _broadcast(self, message: Doc) -> None:
         for line in self._lines:
             line.send(message)
-
-
-@functools.lru_cache(maxsize=8)
-def _saved_environment(order_path: str) -> dict[str, str]:
-    order = read_order(order_path)
-    if order is None:
-        raise FileNotFoundError(2, "the order is missing or damaged", order_path)
-    return read_environment(order.environment)
 
 
 def _start_agents(nodes: int, cpus: int) -> list[Channel]:

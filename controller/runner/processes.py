@@ -88,14 +88,14 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def tether(group: int) -> None:
-    """Have the kernel kill a process group when our descriptors close, as they do however we die.
+def tether(pipe: tuple[int, int]) -> None:
+    """Between fork and exec: have the kernel kill this process group when the parent's pipe closes, however it dies.
 
     When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the
-    whole group, and needs no code of ours between fork and exec, which would rule out vfork.
+    whole group, and works even if the parent has died already, since exec closes our own copies.
     """
-    for end in os.pipe():
-        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+    for end in pipe:
+        fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -9,7 +9,6 @@ from .attempt import Performance
 from .budget import verdict
 from .claim import claim, history
 from .hosts import Host
-from .order import read_order
 from .output import open_log
 from .records import EXIT_BROKEN, EXIT_DONE, EXIT_UNFINISHED, TIMEOUTS, Attempt, Outcome
 from .supervisor import say
@@ -23,7 +22,7 @@ _RECORD_PATIENCE = 1800.0  # losing an end record repeats work, so a full disk i
 
 def run(order_path: str, host: Host) -> int:
     try:
-        ticket = _persist(lambda: _ticket(order_path, host.task), _START_PATIENCE)
+        ticket = _persist(lambda: Ticket(order_path, host.task), _START_PATIENCE)
         attempt = _persist(lambda: _claim(ticket, host), _START_PATIENCE)
         if attempt is None:
             say(f"nothing to do for {ticket.folder.id}: it is over, stopped, or running elsewhere")
@@ -57,13 +56,6 @@ def _perform(ticket: Ticket, host: Host) -> int:
 def _goes_on(ticket: Ticket, known: Optional[set[int]] = None, ignoring: str = "") -> bool:
     over = verdict(history(ticket.folder.attempts(known or ()), ticket.entry), ticket.policy)
     return over is None or over.phase == ignoring
-
-
-def _ticket(path: str, task: Optional[int]) -> Ticket:
-    order = read_order(path)
-    if order is None:
-        raise FileNotFoundError(f"cannot read {path}; is this folder shared with the compute nodes?")
-    return Ticket(path, order, task)
 
 
 def _claim(ticket: Ticket, host: Host) -> Optional[Attempt]:

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 
 HANDED_OVER = 75  # see supervisor.py
 
+_LOG_LEVEL = "SUBMITIT_LOG_LEVEL"
+_GRANTED_GPUS = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+
 
 class Work(NamedTuple):
     function: Any
@@ -29,9 +32,10 @@ def main() -> None:
     sys.path[0] = os.getcwd()
     if importlib.util.find_spec("submitit") is None:
         sys.exit(f"ctl: a `python:` Job needs submitit, which {sys.executable} does not have; pip install submitit")
-    sys.meta_path.insert(0, _Tutor())
-    if "submitit" in sys.modules:  # a site's doing
+    if "submitit" in sys.modules or _LOG_LEVEL in os.environ:  # there is nothing to gain by waiting, or logs to lose
         _teach_submitit()
+    else:
+        sys.meta_path.insert(0, _Tutor())
     call = json.loads(os.environ.pop("CTL_PYTHON_CALL"))
     number, is_first = int(os.environ["CTL_ATTEMPT"]), os.environ["SUBMITIT_LOCAL_GLOBALID"] == "0"
     # Only the attempt just before may hand over. Anything older holds a used init file and a stale checkpoint.
@@ -101,9 +105,16 @@ class _Tutor:
         return spec
 
     def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-        execute(module)
-        if module.__name__ == "submitit":  # a zip file has one loader for all its modules
-            _teach_submitit()
+        if module.__name__ != "submitit":  # a zip file has one loader for all its modules
+            return execute(module)
+        # To set up its own log, it would close those that the program has opened by now.
+        asked, os.environ[_LOG_LEVEL] = os.environ.get(_LOG_LEVEL), "NOCONFIG"
+        try:
+            execute(module)
+        finally:
+            os.environ.pop(_LOG_LEVEL)
+            os.environ.update({_LOG_LEVEL: asked} if asked else {})
+        return _teach_submitit()
 
 
 def _teach_submitit() -> None:
@@ -113,12 +124,12 @@ def _teach_submitit() -> None:
 
     job: Any = LocalJobEnvironment
     torch: Any = TorchDistributedEnvironment
-    export, granted = torch.export, [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+    export = torch.export
 
     def export_granted_gpu(self: Any, set_cuda_visible_devices: bool = True, **options: Any) -> Any:
         export(self, set_cuda_visible_devices, **options)
-        if set_cuda_visible_devices and granted:
-            os.environ["CUDA_VISIBLE_DEVICES"] = granted[self.local_rank % len(granted)]
+        if set_cuda_visible_devices and _GRANTED_GPUS:
+            os.environ["CUDA_VISIBLE_DEVICES"] = _GRANTED_GPUS[self.local_rank % len(_GRANTED_GPUS)]
         return self
 
     job.hostnames = property(lambda _: os.environ["CTL_HOSTS"].split(","))

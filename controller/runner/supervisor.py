@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Optional
 
-from . import files
 from .channel import Channel, ready
 from .crew import Crew
 from .ending import Exit
 from .hosts import Host, Standing
 from .liveness import Watchdog
-from .order import read_order
 from .records import Outcome
 from .ticket import Ticket
 
@@ -43,7 +41,6 @@ class Supervisor:
         self._kill_at = math.inf
         self._next_tick = self._start + _TICK / 2
         self._next_check = self._start + 2 * _TICK
-        self._order_stamp: object = None
 
     def watch(self, crew: Crew, until: Optional[Channel] = None) -> None:
         """Return when the crew is done, or when `until` can be read."""
@@ -123,7 +120,7 @@ class Supervisor:
 
     def _cause(self) -> Outcome:
         standing = self._host.standing()
-        self._reread_order()
+        self._ticket.reread()
         if self._ticket.entry.stop:
             return Outcome.STOPPED
         return (standing and standing.interruption) or Outcome.PREEMPTED
@@ -140,7 +137,7 @@ class Supervisor:
 
     def _tick(self, now: float) -> None:
         ticket = self._ticket
-        self._reread_order()
+        self._ticket.reread()
         if ticket.policy.checkpoint and not self._listened:
             self._listened, self._listener = True, self._host.listener(ticket.launch)
         if now >= self._next_check or now >= self._warn_at():
@@ -173,13 +170,6 @@ class Supervisor:
             self._span = max(self._limit - self._start, self._ticket.launch.time)
         elif standing is None and self._limit == math.inf and self._ticket.launch.time:
             self._limit = self._start + self._ticket.launch.time
-
-    def _reread_order(self) -> None:
-        with contextlib.suppress(OSError):
-            stamp = files.stamp(self._ticket.path)
-            if stamp != self._order_stamp and (order := read_order(self._ticket.path)):
-                self._order_stamp = stamp
-                self._ticket.take(order)
 
 
 def say(message: str) -> None:

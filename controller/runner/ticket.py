@@ -4,22 +4,27 @@ import contextlib
 from typing import Any, Optional
 
 from .depot import Depot, post_note
-from .order import Order
+from .order import Order, current_order
 from .records import Attempt
 
 
 class Ticket:
-    def __init__(self, path: str, order: Order, task: Optional[int]) -> None:
+    def __init__(self, path: str, task: Optional[int]) -> None:
+        order = current_order(path)
         self.path = path
         self.task = task
         self.token = order.token
         self.launch = order.launch
-        self.take(order)
+        self._take(order)
         self.depot = Depot.of_order(path)
         self.folder = self.depot.folder(self.entry.run)
         self.attempt = Attempt(0)
 
-    def take(self, order: Order) -> None:
+    def reread(self) -> None:
+        with contextlib.suppress(OSError):
+            self._take(current_order(self.path))
+
+    def _take(self, order: Order) -> None:
         """The parts that the controller may rewrite."""
         self.policy = order.policy
         self.entry = order.entry(self.task)

@@ -85,6 +85,15 @@ def test_a_program_and_its_children_die_when_all_of_ctls_processes_are_killed_at
     assert local.outcomes("a") == ["Lost", "Succeeded"]
 
 
+def test_a_keeper_that_dies_as_its_program_starts_takes_it_along(local):
+    script = "[ $CTL_ATTEMPT = 2 ] && exit; echo $$ >>pids; kill -9 $PPID; exec sleep 100 # ${{ params.x }}"
+    template = {"command": ["sh", "-c", script], "restart": {"backoff": "0"}}
+    local.sweep("s", template=template, grid={"x": list(range(20))}, pool={"cpusPerNode": 4})
+    local.apply("--wait")
+    pids = (local.path / "pids").read_text().split()
+    assert len(pids) == 20 and not any(map(is_alive, pids))
+
+
 def test_a_pool_with_more_slots_than_open_files_leaves_its_trials_their_limit(local):
     script = "ulimit -Sn >>limits; until [ $(wc -l <limits) = 30 ]; do sleep 0.5; done # ${{ params.x }}"
     local.sweep("s", template={"command": script}, grid={"x": list(range(30))}, pool={"cpusPerNode": 30})
@@ -195,20 +204,22 @@ def test_a_python_function_gets_typed_args_and_torch_ranks(local):
 
 
 LATE = """
-import importlib.util, os, sys
+import importlib.util, logging, os, sys
 
 def function():
+    logging.basicConfig(filename="mine.log", filemode="w", format="%(message)s")
     assert "submitit" not in sys.modules and importlib.util.find_spec("submitit")
     from submitit.helpers import TorchDistributedEnvironment
     assert TorchDistributedEnvironment().master_port == int(os.environ["CTL_MASTER_PORT"])
+    logging.warning("still open")
 """
 
 
-def test_submitit_is_imported_only_by_a_function_that_wants_it_and_knows_our_port_then(local):
+def test_submitit_is_imported_only_by_a_function_that_wants_it_and_then_does_no_harm(local):
     local.write("mine.py", LATE)
     local.job("a", python={"callable": "mine:function"})
     local.apply("--wait")
-    assert local.outcomes("a") == ["Succeeded"]
+    assert (local.path / "mine.log").read_text() == "still open\n"
 
 
 def test_a_class_is_handed_over_when_warned_and_built_again_after_a_sudden_death(local):
