@@ -13,7 +13,7 @@ from typing import Any
 from controller.model.errors import StoreError
 from controller.store.locks import Unwritable, locked
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Database:

@@ -28,5 +28,11 @@ def m001_first_format(db: Database) -> None:
     db.execute("PRAGMA user_version = 1")
 
 
+@migrations()
+def m002_shorter_submissions(db: Database) -> None:
+    """Rows may now leave out what a submission shares with its definition. Format 1 would call them corrupt."""
+    db.execute("PRAGMA user_version = 2")
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(Database(connection, execute_plugins=False))

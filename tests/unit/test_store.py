@@ -1,4 +1,6 @@
+import contextlib
 import json
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -7,8 +9,10 @@ from controller.model import definition, run, source, sweep
 from controller.model.run import Event, Phase
 from controller.plan import notices
 from controller.runner import budget, depot, order, records, slots, spool
+from controller.runner.codec import encode
 from controller.store import lease, locks
 from controller.store import store as store_module
+from controller.store.database import FORMAT
 from controller.store.store import Store
 from controller.store.workspace import Workspace
 from tests.unit.test_plan import submitted
@@ -56,6 +60,18 @@ def test_a_submission_keeps_what_it_was_made_with_when_its_definition_changes(st
     for each in (before, after):
         store.save([each])
         assert Store(store.workspace).runs.active() == [each]
+
+
+def test_a_database_of_format_1_opens_whole(store):
+    store.save([submitted()])
+    whole = json.dumps(encode(submitted().submission))
+    store.db.execute("UPDATE runs SET body = json_set(body, '$.submission', json(?))", whole)
+    store.db.execute("DELETE FROM _sqlite_migrations WHERE name != 'm001_first_format'")
+    store.db.close()
+    with contextlib.closing(sqlite3.connect(store.db.path)) as connection:
+        connection.execute("PRAGMA user_version = 1")
+    assert store.runs.active() == [submitted()]
+    assert store.db.query("PRAGMA user_version") == [(FORMAT,)]
 
 
 def test_events_and_old_records_are_bounded(store, monkeypatch):
