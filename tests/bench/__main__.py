@@ -6,7 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.bench.rows import ROWS, Bench
+from tests.bench.harness import Bench
+from tests.bench.rows import ROWS
 from tests.support import REPOSITORY
 from tests.support.cluster import Cluster
 

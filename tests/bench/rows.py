@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -16,62 +15,13 @@ from controller.model.run import Phase, Score
 from controller.plan import objective
 from controller.runner.budget import Verdict
 from controller.runner.records import Attempt, Outcome
+from tests.bench.harness import row, timed, timed_and_weighed
 from tests.support import until
-from tests.support.project import Project
 
 HELD = {"sbatchArgs": ["--hold"]}
 DONE = {"phase": Phase.SUCCEEDED, "verdict": Verdict("Succeeded", "Succeeded"), "finished": 1.0, "submission": None}
 SUBMIT = "REQUEST_SUBMIT_BATCH_JOB"
 CTL = str(Path(sys.executable).with_name("ctl"))
-
-
-class Bench:
-    def __init__(self, cluster, folder, repeats):
-        self.cluster, self.repeats = cluster, repeats
-        self._folder, self._projects = folder, []
-
-    def project(self):
-        """A workspace that has been used before, on an empty cluster."""
-        self.close()
-        project = Project(self._folder / str(len(self._projects)), self.cluster.env)
-        project.ctl("reconcile")
-        self._projects.append(project)
-        return project
-
-    def close(self):
-        for project in self._projects:
-            project.close()
-        # scancel would take an array's tasks one at a time.
-        if arrays := set(self.cluster.run("squeue", "-ho", "%F").split()):
-            self.cluster.run("scancel", *arrays, check=False)
-        until(lambda: not self.cluster.run("squeue", "-ht", "all"), 300)
-
-    def compare(self, *measures):
-        """Medians, from turns taken alternately."""
-        turns = [[measure() for measure in measures] for _ in range(self.repeats)]
-        return [statistics.median(column) for column in zip(*turns, strict=True)]
-
-    def rpcs(self, kind=r"REQUEST_\w+"):
-        before = self.cluster.calls(kind)
-        return lambda: self.cluster.calls(kind) - before
-
-
-def timed(project, *argv):
-    start, nowhere = time.perf_counter(), subprocess.DEVNULL
-    subprocess.run(list(map(str, argv)), cwd=project.path, env=project.env, stdout=nowhere, stderr=nowhere, check=True)
-    return time.perf_counter() - start
-
-
-def timed_and_weighed(project, *argv):
-    """Seconds, and peak megabytes. A child starts with its parent's peak, so a small process stands in between."""
-    weigh = "import os, sys; _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)\n"
-    weigh += "print(used.ru_maxrss, file=open('peak', 'w')); sys.exit(status != 0)"
-    return timed(project, sys.executable, "-S", "-c", weigh, *argv), int((project.path / "peak").read_text()) / 1024
-
-
-def row(work, ours, beside, theirs, target, also=""):
-    verdict = f"{target}x, {'met' if ours / theirs <= target else 'MISSED'}" if target else ""
-    return f"| {work} | {ours:.3g} s | {beside}: {theirs:.3g} s | {ours / theirs:.2g}x | {verdict} | {also} |"
 
 
 def held_sweep(bench, size):
@@ -126,13 +76,29 @@ def jobs(bench):
     yield row("500 Jobs, from YAML to queued", a, "a serial sbatch loop", b, 1)
 
 
-def quiet_pass(bench):
-    def passes(count):
-        return json.loads(project.run(sys.executable, Path(__file__).with_name("passes.py"), count).stdout)
+def passes(project, count):
+    return json.loads(project.run(sys.executable, Path(__file__).with_name("passes.py"), count).stdout)
 
+
+def quiet_jobs(bench):
+    project = held_jobs(bench, 10_000)
+    project.apply()
+    ours, bare, process = bench.compare(
+        lambda: passes(project, 10)["seconds"],
+        lambda: timed(project, "squeue"),
+        lambda: timed(project, CTL, "reconcile"),
+    )
+    cost = passes(project, 10)
+    also = "{} file operations, {} Jobs rewritten, {:.0f} MB"
+    also = also.format(cost["files"], cost["writes"], cost["memory"][1])
+    yield row("A service's pass, 10,000 Jobs queued, nothing changed", ours, "a bare squeue", bare, 2, also)
+    yield row("That pass as a whole process, `ctl reconcile`", process, "a bare squeue", bare, None)
+
+
+def quiet_pass(bench):
     def passes_with(saved):
         shutil.copyfile(saved, database)
-        return passes(30)["seconds"]
+        return passes(project, 30)["seconds"]
 
     project = held_sweep(bench, 10_000)
     project.apply()
@@ -143,9 +109,9 @@ def quiet_pass(bench):
         lambda: timed(project, CTL, "reconcile"),
     )
     rpcs = bench.rpcs(r"REQUEST_JOB_\w*INFO\w*")
-    cost = passes(1000)
+    cost = passes(project, 1000)
     also = f"{rpcs() / 1003:g} squeue, {cost['files']} file operations, {cost['writes']} Jobs rewritten"
-    yield row("A service's pass, 10,000 queued, nothing changed", cost["seconds"], "its squeue alone", bare, 2, also)
+    yield row("A service's pass, 10,000 trials queued as arrays", cost["seconds"], "its squeue alone", bare, 2, also)
     yield row("That pass as a whole process, `ctl reconcile`", process, "`squeue --array`", expanded, None)
 
     database = project.state / "ctl.db"
@@ -350,5 +316,6 @@ def scale(bench):
 
 
 ROWS = {
-    each.__name__: each for each in (sweep, jobs, quiet_pass, pool, restart, start, get, idle, busy, dashboard, scale)
+    each.__name__: each
+    for each in (sweep, jobs, quiet_jobs, quiet_pass, pool, restart, start, get, idle, busy, dashboard, scale)
 }
