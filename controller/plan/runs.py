@@ -108,7 +108,7 @@ def _stop_if_unwanted(run: Run, sighting: Sighting | None, now: float) -> Run:
     if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission, sighting):
         return run
     if submissions.launch_failed(submission):
-        run = submissions.false_start(run, "a node could not start the job", "", now)
+        run = submissions.false_start(run, submissions.NO_START, "", now)
     return run._replace(submission=submission._replace(stop_time=now))
 
 

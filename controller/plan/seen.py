@@ -28,7 +28,7 @@ class Stray(NamedTuple):
 class Seen(NamedTuple):
     answered: float | None = None  # when the scheduler answered, if it did in this pass
     sighting: Sighting | None = None
-    accounted: Sighting | None = None  # asked for only when the job has left the queue
+    accounted: Sighting | None = None  # asked for only when the queue does not explain how the job ended
     array_known: bool = False
     strays: tuple[Stray, ...] = ()
     records: Records | None = None  # None if the folder was not read

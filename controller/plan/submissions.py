@@ -10,6 +10,7 @@ from controller.runner.records import EXIT_DONE, EXIT_UNFINISHED, Attempt, Outco
 
 RECORD_DELAY = 120.0  # twice as long as NFS may hide a new file
 DOUBT_DELAY = 30.0  # how long to look for a job whose sbatch never answered; its order is then revoked
+NO_START = "a node could not start the job"
 
 _OUTCOMES = {
     "CANCELLED": Outcome.CANCELLED,
@@ -28,6 +29,10 @@ def follow(run: Run, seen: Seen, now: float) -> Run:
     if seen.sighting and seen.sighting.is_live:
         return _live(run, run.submission, seen.sighting, now)
     last_word = seen.sighting or seen.accounted
+    if seen.sighting and seen.accounted and may_be_slurms_cancel(run, seen.sighting):
+        if seen.accounted.is_live:  # accounting lags
+            return run
+        last_word = seen.sighting._replace(state="BOOT_FAIL") if seen.accounted.state == "BOOT_FAIL" else last_word
     if last_word and not last_word.is_live:
         return _ended(run, run.submission._replace(job_id=last_word.job_id), last_word, seen, now)
     return _missing(run, run.submission, seen, now)
@@ -39,6 +44,15 @@ def own_attempt(run: Run, submission: Submission) -> Attempt | None:
     if last is None or last.number <= submission.after:
         return None
     return last if not last.token or last.is_from(submission.token, submission.job_id or last.job_id) else None
+
+
+def may_be_slurms_cancel(run: Run, sighting: Sighting) -> bool:
+    """A node cancels a job that it can neither start nor requeue. Only accounting tells that from a person's cancel."""
+    own = run.submission
+    if own is None or own.stop_time is not None or sighting.state != "CANCELLED" or not sighting.nodes:
+        return False
+    attempt = own_attempt(run, own)
+    return attempt is None or attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED)
 
 
 def launch_failed(submission: Submission) -> bool:
@@ -86,7 +100,8 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
         return _cancelled(run, "its deadline passed" if sighting.state == "DEADLINE" else "cancelled outside ctl")
     if spoke_last or others_ran or outcome is Outcome.PREEMPTED or run.verdict:
         return _release(run)
-    why = seen.output or f"the job ended {sighting.state} with exit code {sighting.exit_code}"
+    ending = f"the job ended {sighting.state} with exit code {sighting.exit_code}"
+    why = seen.output or (NO_START if sighting.state == "BOOT_FAIL" else ending)
     return false_start(_release(run), why, "".join(expand_hosts(sighting.nodes)[:1]), now)
 
 

@@ -102,7 +102,7 @@ class Observer:
         """Folders are read after the query, so that they are at least as new as its answer."""
         census = Census(sum(not run.checked for run in runs))
         seen = [self._look(run, run.id in noted, census) for run in runs]
-        gone = [at for at, run in enumerate(runs) if _has_left_unexplained(run, seen[at])]
+        gone = [at for at, run in enumerate(runs) if _has_ended_unexplained(run, seen[at])]
         for target in {own.target for at in gone if (own := runs[at].submission)}:
             owns = {at: own for at in gone if (own := runs[at].submission) and own.target == target}
             rows = await self._world.backend(target).history([own.job_id for own in owns.values()])
@@ -143,17 +143,16 @@ class Observer:
         return order if order and (task or 0) < len(order.entries) else None
 
 
-def _has_left_unexplained(run: Run, seen: Seen) -> bool:
+def _has_ended_unexplained(run: Run, seen: Seen) -> bool:
     own = run.submission
-    if (
-        own is None
-        or seen.answered is None
-        or seen.sighting
-        or not own.job_id[:1].isalnum()
-        or run.phase is Phase.SUCCEEDED
-    ):
+    if own is None or seen.answered is None or not own.job_id[:1].isalnum() or run.phase is Phase.SUCCEEDED:
         return False
-    last = submissions.own_attempt(run._replace(attempts=seen.records.attempts), own) if seen.records else None
+    if seen.sighting and seen.sighting.is_live:
+        return False
+    run = run._replace(attempts=seen.records.attempts if seen.records else ())
+    if seen.sighting:
+        return submissions.may_be_slurms_cancel(run, seen.sighting)
+    last = submissions.own_attempt(run, own)
     return last is None or last.outcome != "Succeeded"
 
 

@@ -114,6 +114,17 @@ def test_after_a_lost_database_the_order_says_who_cancelled(we_cancelled, outcom
     assert ([each.outcome for each in result.run.attempts], result.ready) == ([outcome], we_cancelled)
 
 
+@pytest.mark.parametrize(
+    ("accounted", "phase"),
+    [("BOOT_FAIL", Phase.PENDING), ("RUNNING", Phase.QUEUED), ("CANCELLED", Phase.CANCELLED), (None, Phase.CANCELLED)],
+)
+def test_accounting_tells_a_nodes_cancel_from_a_persons(accounted, phase):
+    run, sighting = submitted("PENDING"), Sighting("t1", None, "7", "CANCELLED", nodes="n4")
+    seen = Seen(1, sighting, accounted and sighting._replace(state=accounted), records=Records())
+    after = plan(run, resolve.policy(run.definition), seen, Surroundings(), 1).run
+    assert (after.phase, len(after.false_starts)) == (phase, accounted == "BOOT_FAIL")
+
+
 def test_a_late_twin_that_holds_the_claim_is_adopted_and_the_other_cancelled():
     run = submitted("PENDING")
     twin = Stray(Sighting("t0", None, "6", "RUNNING"), run.submission._replace(token="t0", job_id="6"), revoked=False)
