@@ -3,28 +3,19 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from controller.model.definition import Target
-from controller.model.queue import Sighting
 from controller.model.run import Event, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import nodes
 from controller.plan.events import narrate, narrate_sweep
 from controller.plan.notices import Notice, notice
+from controller.runner.codec import Doc
 from controller.store.lease import Lease
 from controller.store.store import Store
 
 log = logging.getLogger("ctl")
 
 Change = tuple[Run | None, Run]  # from the run that was planned on, or from nothing
-
-
-class Lull(NamedTuple):
-    """A pass found nothing to plan. While these stay the same, so will the next."""
-
-    revision: int
-    queues: dict[Target, list[Sighting]]
 
 
 class Ledger:
@@ -34,7 +25,6 @@ class Ledger:
         self.sweeps: dict[str, Sweep] = {}  # each with all its members in `runs`
         self.stirred: set[str] = set()  # sweeps that have changed, or whose members have
         self.revision = -1
-        self.lull: Lull | None = None
         self._lease = lease
         self._clock = clock
         self._opened = 0
@@ -45,7 +35,6 @@ class Ledger:
             revision = self.store.revision
             if self._opened != self.store.db.opened or not 0 <= self.revision <= revision:
                 self._opened, self.runs, self.sweeps = self.store.db.opened, {}, self.store.sweeps.active()
-                self.lull = None
                 self._take(self.store.runs.active())
                 self.stirred |= self.sweeps.keys()
                 self._load_members(self.sweeps)
@@ -83,6 +72,12 @@ class Ledger:
         except BaseException:
             self.revision = -1  # what is in memory may be ahead of what was stored
             raise
+
+    def record_pass(self, news: Doc) -> None:
+        """Under the lease, like every write. It loads no run."""
+        with self.store.writing():
+            self._lease.check()
+            self.store.set("pass", self.store.get("pass", {}) | news)
 
     def commit(self, changes: Sequence[Change], events: Sequence[Event] = ()) -> set[str]:
         """Returns the runs left as they were, because a user changed them after they were planned on."""

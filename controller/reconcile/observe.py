@@ -77,6 +77,10 @@ class Observer:
                 except Unanswered as error:
                     self.failures[target] = str(error)
 
+    @property
+    def answers(self) -> dict[Target, list[Sighting]]:
+        return {target: queue.sightings for target, queue in self.queues.items()}
+
     def sighting(self, run: Run) -> Sighting | None:
         queue = self.queues.get(run.submission.target) if run.submission else None
         return queue.find(run.submission) if queue and run.submission else None

@@ -9,12 +9,14 @@ from controller.model.definition import Target
 from controller.model.run import Phase, Run
 from controller.plan import runs as planner
 from controller.plan import status
+from controller.plan.lull import Lull
 from controller.plan.seen import Seen, Step, Surroundings
 from controller.reconcile import act, collect, sweeps
-from controller.reconcile.ledger import Ledger, Lull
+from controller.reconcile.ledger import Ledger
 from controller.reconcile.observe import Observer
 from controller.reconcile.submit import Submitter
 from controller.reconcile.world import World
+from controller.runner.codec import Doc, decode, encode
 from controller.runner.order import Policy
 
 log = logging.getLogger("ctl")
@@ -54,28 +56,29 @@ class Pass:
         self._wakes: dict[str, float | None] = {}
         self._policies: dict[str, Policy] = {}
         self._unread: set[str] = set()
+        self._lull: Lull | None = None
 
     async def run(self) -> Summary:
         ledger = self._ledger
-        ledger.refresh()
-        seen_revision = ledger.revision
-        is_lull = await self._is_lull()
+        with ledger.store.reading():
+            revision, stored = ledger.store.revision, ledger.store.get("pass", {}).get("lull")
+        is_lull = stored is not None and await self._lasts(decode(Lull, stored), revision)
         if not is_lull:
+            ledger.refresh()
+            revision = ledger.revision
             await self._work()
         if self._acting:
             await self._collect(purging=not is_lull)
-        self._record(seen_revision, with_estimates=not is_lull)
+        ledger.record_pass(self._record(revision))
         ledger.tidy()
         return self._summary()
 
-    async def _is_lull(self) -> bool:
-        ledger, lull = self._ledger, self._ledger.lull
-        if lull and lull.revision == ledger.revision and not self._noted and not ledger.stirred:
-            await self._ask(set(lull.queues))
-            if {target: queue.sightings for target, queue in self._observer.queues.items()} == lull.queues:
-                return True
-        ledger.lull = None
-        return False
+    async def _lasts(self, lull: Lull, revision: int) -> bool:
+        if lull.revision == revision and not self._noted and not self._ledger.stirred:
+            await self._ask(set(lull.targets))
+            if Lull.of(revision, self._observer.answers) == lull:
+                self._lull = lull
+        return self._lull is not None
 
     async def _work(self) -> None:
         ledger, observer = self._ledger, self._observer
@@ -86,7 +89,7 @@ class Pass:
         if restless := self._worth_planning(active):
             await self._reconcile(restless)
         elif not observer.failures and not self._denied:
-            ledger.lull = Lull(ledger.revision, {target: queue.sightings for target, queue in observer.queues.items()})
+            self._lull = Lull.of(ledger.revision, observer.answers)
         for _ in range(_ROUNDS):
             again = [ledger.runs[each] for each in sorted(self._advance_sweeps() | self._unblocked())]
             if not again and not ledger.stirred:
@@ -230,30 +233,30 @@ class Pass:
             return
         self._wakes["gc"] = now if collected else store.runs.next_expiry(now)
 
-    def _record(self, revision: int, *, with_estimates: bool) -> None:
+    def _record(self, revision: int) -> Doc:
         """How fresh the status is, and Slurm's estimates, which change too often to store with each run."""
-        store, observer, now = self._ledger.store, self._observer, self._world.now()
-        with self._ledger.transaction():
-            last = store.get("pass", {})
-            record = {**last, "time": now, "unreadable": list(observer.unreadable.values())[:3]}
-            if observer.queues or observer.failures:
-                answered = last.get("answered") if observer.failures else now
-                record |= {"asked": now, "answered": answered, "failure": "; ".join(observer.failures.values())}
-            if observer.queues and with_estimates:
-                waiting = (job for queue in observer.queues.values() for job in queue.sightings if job.start_time)
-                record["estimates"] = {job.token: job.start_time for job in waiting if job.state == "PENDING"}
-            if self._acting and not self._denied:
-                record["revision"] = revision
-            store.set("pass", record)
+        observer, now = self._observer, self._world.now()
+        record: Doc = {"time": now, "unreadable": list(observer.unreadable.values())[:3]}
+        record["lull"] = encode(self._lull) if self._lull and not self._ledger.stirred else None
+        if observer.queues or observer.failures:
+            record |= {"asked": now, "failure": "; ".join(observer.failures.values())}
+            if not observer.failures:
+                record["answered"] = now
+        if observer.queues:
+            waiting = (job for jobs in observer.answers.values() for job in jobs if job.start_time)
+            record["estimates"] = {job.token: job.start_time for job in waiting if job.state == "PENDING"}
+        if self._acting and not self._denied:
+            record["revision"] = revision
+        return record
 
     def _summary(self) -> Summary:
-        now, runs = self._world.now(), self._ledger.runs.values()
+        now = self._world.now()
         wakes = [wake for wake in self._wakes.values() if wake is not None]
         if self._observer.failures:  # a scheduler in trouble is not helped by haste
             wakes = [max(wake, now + 10) for wake in wakes]
         if self._denied or self._unread:
             wakes.append(now + 1)
-        is_busy = any(run.is_active for run in runs) or bool(self._ledger.stirred)
+        is_busy = self._ledger.store.runs.any_active() or bool(self._ledger.stirred)
         failures = [*self._observer.failures.values(), *self._observer.unreadable.values()]
         return Summary(min(wakes, default=None), is_busy, self._unread, failures)
 

@@ -267,15 +267,15 @@ def busy(bench):
         pool={"nodes": 4, "cpusPerNode": 8},
     )
     project.serve("--interval", "30")
-    rpcs, begun, gets = bench.rpcs("REQUEST_JOB_(?:USER_)?INFO"), time.time(), []
+    rpcs, begun, gets, imports = bench.rpcs("REQUEST_JOB_(?:USER_)?INFO"), time.time(), [], []
     project.apply()
     while project.store().sweeps.get("s").phase is not Phase.SUCCEEDED:
         gets.append(timed(project, CTL, "get"))
-    also = f"{rpcs()} squeue calls in {time.time() - begun:.0f} s"
-    yield (
-        f"| `ctl get` while 2,000 trials finish | {statistics.median(gets):.2f} s | slowest: "
-        f"{max(gets):.2f} s | | | {also} |"
-    )
+        imports.append(timed(project, sys.executable, "-c", "import submitit"))
+    also = f"slowest {max(gets):.2f} s, beside {max(imports):.2f} s"
+    also += f"; {rpcs()} squeue calls in {time.time() - begun:.0f} s"
+    ours, theirs = statistics.median(gets), statistics.median(imports)
+    yield row("`ctl get` while 2,000 trials finish", ours, "`import submitit`", theirs, None, also)
 
 
 def dashboard(bench):

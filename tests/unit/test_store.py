@@ -7,7 +7,7 @@ import pytest
 
 from controller.model import definition, run, source, sweep
 from controller.model.run import Event, Phase
-from controller.plan import notices
+from controller.plan import lull, notices
 from controller.runner import budget, depot, order, records, slots, spool
 from controller.runner.codec import encode
 from controller.store import lease, locks
@@ -17,7 +17,7 @@ from controller.store.store import Store
 from controller.store.workspace import Workspace
 from tests.unit.test_plan import submitted
 
-STORED = (definition, run, source, sweep, notices, budget, depot, order, records, slots, spool, lease, locks)
+STORED = (definition, run, source, sweep, lull, notices, budget, depot, order, records, slots, spool, lease, locks)
 
 
 @pytest.fixture
