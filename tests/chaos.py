@@ -172,6 +172,7 @@ def main():
         findings = judge(project)
     finally:
         project.close()
+        shutil.copytree(cluster.dir / "log", folder / "slurm-logs")
         cluster.close()
     for name, found in findings.items():
         print(f"{name}: {len(found)}", *found[:10])

@@ -3,10 +3,11 @@
 import argparse
 import compileall
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench.harness import Bench
+from tests.bench.harness import Bench, stolen
 from tests.bench.rows import ROWS
 from tests.support import REPOSITORY
 from tests.support.cluster import Cluster
@@ -22,10 +23,12 @@ cluster = Cluster(conf="MaxJobCount=400000\nMinJobAge=5", requeue_delay=120)
 try:
     print("| Work | ctl | Beside | Ratio | Target | Also |\n|---|---|---|---|---|---|")
     for name in args.rows or ROWS:
-        bench = Bench(cluster, folder / name, args.repeats)
+        bench, share = Bench(cluster, folder / name, args.repeats), stolen()
         try:
             for row in ROWS[name](bench):
                 print(row, flush=True)
+            if share() > 0.05:
+                print(f"{name}: the host kept {share():.0%} of the CPU time; measure it again", file=sys.stderr)
         finally:
             bench.close()
 finally:

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from tests.support import until
 from tests.support.project import Project
@@ -51,6 +52,21 @@ def timed_and_weighed(project, *argv):
     weigh = "import os, sys; _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)\n"
     weigh += "print(used.ru_maxrss, file=open('peak', 'w')); sys.exit(status != 0)"
     return timed(project, sys.executable, "-S", "-c", weigh, *argv), int((project.path / "peak").read_text()) / 1024
+
+
+def stolen():
+    """Gives the share of CPU time, from now on, that a virtual machine's host has kept from it."""
+
+    def ticks():
+        every = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+        return every[-1], sum(every)
+
+    def share():
+        lost, total = (now - then for now, then in zip(ticks(), before, strict=True))
+        return lost / total
+
+    before = ticks()
+    return share
 
 
 def row(work, ours, beside, theirs, target, also=""):
