@@ -1,5 +1,6 @@
 """The table of runs."""
 
+import contextlib
 import json
 import operator
 from collections import Counter
@@ -29,6 +30,7 @@ _OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
                         WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
 _ROLES, _PHASES = {role.value: role for role in Role}, {phase.value: phase for phase in Phase}
 _MOST_CACHED = 20_000
+_MANY = 500  # rows that repay the import of a quicker JSON writer
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -95,7 +97,8 @@ class Runs:
         shared = {**definitions, **{key: context for context, key in contexts.items()}}
         documents = [(key, _compact(encode(each))) for key, each in shared.items()]
         self._db.execute_many("INSERT OR IGNORE INTO documents VALUES (?, ?)", documents)
-        self._db.execute_many(_PUT, [_row(run, revision, contexts[run.context]) for run in runs])
+        bodies = zip(runs, _as_json([_body(run) for run in runs]), strict=True)
+        self._db.execute_many(_PUT, [(*_columns(run, revision, contexts[run.context]), body) for run, body in bodies])
 
     def delete(self, ids: Iterable[str]) -> None:
         self._db.execute_many("DELETE FROM runs WHERE id = ?", [(each,) for each in ids])
@@ -140,10 +143,10 @@ class Runs:
         return found
 
 
-def _row(run: Run, revision: int, context: str) -> tuple[Any, ...]:
+def _columns(run: Run, revision: int, context: str) -> tuple[Any, ...]:
     # sqlite3 looks up an adapter for anything but a plain str, int or float, which takes longer than the insert.
     shown = (run.id, run.job, run.sweep, str(run.role), str(run.phase), run.created, run.definition.id, context)
-    return (*shown, int(run.current), int(run.is_active), revision, collect_at(run), _compact(_body(run)))
+    return (*shown, int(run.current), int(run.is_active), revision, collect_at(run))
 
 
 def _body(run: Run) -> Doc:
@@ -151,3 +154,13 @@ def _body(run: Run) -> Doc:
     if own := run.submission:
         body["submission"] = encode(own, _DEFINED if _defined(own) == _defined(run.definition) else ())
     return body
+
+
+def _as_json(bodies: list[Doc]) -> list[str]:
+    """In ASCII, since a moved project's paths are corrected as text. Only the standard library escapes the rest."""
+    if len(bodies) >= _MANY:
+        from pydantic_core import to_json
+
+        with contextlib.suppress(ValueError):
+            return [to_json(body, inf_nan_mode="constants").decode("ascii") for body in bodies]
+    return list(map(_compact, bodies))

@@ -1,5 +1,6 @@
 """Fresh projects on one cluster, and how commands are timed and compared."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ class Bench:
         self.close()
         project = Project(self._folder / str(len(self._projects)), self.cluster.env)
         project.ctl("reconcile")
+        os.sync()  # or this turn's fsync would wait for the last turn's files
         self._projects.append(project)
         return project
 

@@ -15,7 +15,7 @@ from controller.store import store as store_module
 from controller.store.database import FORMAT
 from controller.store.store import Store
 from controller.store.workspace import Workspace
-from tests.unit.test_plan import submitted
+from tests.unit.test_plan import attempt, submitted
 
 STORED = (definition, run, source, sweep, lull, notices, budget, depot, order, records, slots, spool, lease, locks)
 
@@ -60,6 +60,17 @@ def test_a_submission_keeps_what_it_was_made_with_when_its_definition_changes(st
     for each in (before, after):
         store.save([each])
         assert Store(store.workspace).runs.active() == [each]
+
+
+@pytest.mark.parametrize(
+    "value", ["plain", "é😀", "\udcff", '\x00\x7f"/\\', 10**30, 1e-7, 2.0, float("-inf"), (1, None)]
+)
+def test_many_runs_are_stored_as_one_would_be(store, value):
+    run = submitted()._replace(point={"x": value}, attempts=(attempt(1, records.Outcome.PREEMPTED),))
+    store.save([run])
+    store.save([run._replace(id=f"b-{number}") for number in range(500)])
+    bodies = [body for (body,) in store.db.query("SELECT DISTINCT body FROM runs")]
+    assert all(map(str.isascii, bodies)) and len({repr(json.loads(body)) for body in bodies}) == 1
 
 
 def test_a_database_of_format_1_opens_whole(store):
