@@ -1,4 +1,4 @@
-"""`make chaos`: 100 checkpointing Jobs and a sweep on real Slurm, while everything around them fails.
+"""`make chaos`: 100 checkpointing Jobs and a sweep on real Slurm, while everything prerequisites them fails.
 
 The programs' own journals are the judge. See docs/promises.md.
 """

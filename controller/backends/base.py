@@ -5,20 +5,20 @@ from typing import Protocol
 
 from controller.manifests.config import Config
 from controller.model.definition import Target
-from controller.model.queue import Batch, Reply, Sighting
+from controller.model.queue import Batch, QueueEntry, Reply
 
 
 class Backend(Protocol):
     async def submit(self, batch: Batch) -> Reply:
         """Never raises. When in doubt, the answer is UNKNOWN."""
 
-    async def query(self) -> list[Sighting]:
+    async def query(self) -> list[QueueEntry]:
         """Our jobs that are live or have ended lately, in one call. Raises Unanswered rather than guess."""
 
-    async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
+    async def history(self, job_ids: Sequence[str]) -> list[QueueEntry]:
         """What accounting knows of jobs that have left the queue. An empty answer proves nothing."""
 
-    async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
+    async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         """Given the last query's answer, so that an array can go as a whole. Raises Unanswered."""
 
     async def largest_array(self) -> int: ...

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from controller.backends.script import install_runner
 from controller.manifests.config import Config
 from controller.model.errors import Unanswered, describe_os_error
-from controller.model.queue import Answer, Batch, Reply, Sighting
-from controller.runner import network, spool
-from controller.runner.slots import Need
-from controller.runner.spool import Spool, Table
+from controller.model.queue import Answer, Batch, QueueEntry, Reply
+from controller.protocol import spool
+from controller.protocol.slots import Need
+from controller.protocol.spool import Spool, Table
 
 _SILENT_SECONDS = 120.0
 
@@ -33,12 +33,12 @@ class SpoolBackend:
             return Reply(Answer.DEFERRED, message=describe_os_error(error))
         return Reply(Answer.ACCEPTED, batch.token)
 
-    async def query(self) -> list[Sighting]:
+    async def query(self) -> list[QueueEntry]:
         try:
             table, cancelled = self.spool.view()
         except OSError as error:
             raise Unanswered(describe_os_error(error)) from None
-        abandoned, sightings = self._is_abandoned(table), []
+        abandoned, queue_entries = self._is_abandoned(table), []
         for batch, task, job in table.each():
             state, restarts = job.state, job.restarts
             if state == "RUNNING" and abandoned:  # as the next dispatcher will have it
@@ -47,13 +47,13 @@ class SpoolBackend:
                 state = "CANCELLED"
             reason = "Slots" if state == "PENDING" else ""
             identity = (batch.token, spool.task_of(batch, task), spool.job_id(batch, task))
-            sightings.append(Sighting(*identity, state, reason, restarts, exit_code=job.exit_code))
-        return sightings
+            queue_entries.append(QueueEntry(*identity, state, reason, restarts, exit_code=job.exit_code))
+        return queue_entries
 
-    async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
+    async def history(self, job_ids: Sequence[str]) -> list[QueueEntry]:
         return []
 
-    async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
+    async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         tasks: dict[str, list[int]] = {}
         for job in jobs:
             tasks.setdefault(job.token, []).append(job.task or 0)
@@ -86,11 +86,11 @@ class Local(SpoolBackend):
         self._dispatch()
         return reply
 
-    async def query(self) -> list[Sighting]:
-        sightings = await super().query()
-        if any(each.is_live for each in sightings):
+    async def query(self) -> list[QueueEntry]:
+        queue_entries = await super().query()
+        if any(each.is_live for each in queue_entries):
             self._dispatch()
-        return sightings
+        return queue_entries
 
     def _need(self, batch: Batch) -> Need:
         """Every node is this machine. CPUs can be oversubscribed, and a machine without GPUs runs on its CPUs."""
@@ -107,9 +107,9 @@ class Local(SpoolBackend):
             if (lock := self.spool.try_lock()) is None:
                 return
             os.close(lock)
-            if (table := self.spool.table()).host != network.hostname() and not self._seems_gone(table):
+            if (table := self.spool.table()).host != os.uname().nodename and not self._seems_gone(table):
                 return
-            main = f"{install_runner(self.spool.path)}/__main__.py"
+            main = f"{install_runner(self.spool.path)}/node/__main__.py"
             argv = [sys.executable, "-IS", main, "dispatch", self.spool.path, str(self.cpus), ",".join(self.gpus)]
             with open(f"{self.spool.path}/dispatcher.log", "ab") as log:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

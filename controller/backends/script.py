@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 from controller.model.definition import digest
-from controller.runner.program import RUNNER
 
 
 @functools.cache
@@ -17,8 +16,8 @@ def _contents() -> dict[str, tuple[bytes, int]]:
 
     Read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it.
     """
-    top = Path(RUNNER)
-    paths = sorted([*top.glob("*.py"), *top.glob(f"__pycache__/*.{sys.implementation.cache_tag}.pyc")])
+    top, kinds = Path(__file__).parents[1], ("*.py", f"*.{sys.implementation.cache_tag}.pyc")
+    paths = sorted(path for package in ("node", "protocol") for kind in kinds for path in (top / package).rglob(kind))
     return {str(path.relative_to(top)): (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
@@ -36,9 +35,11 @@ def install_runner(folder: str) -> str:
     path = runner_path(folder)
     if not os.path.isdir(path):
         draft = f"{path}.{os.urandom(4).hex()}"
-        os.makedirs(f"{draft}/__pycache__")
+        os.makedirs(draft)
         try:
+            Path(draft, "__init__.py").touch()
             for name, (content, time) in _contents().items():
+                Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(draft, name).write_bytes(content)
                 os.utime(f"{draft}/{name}", ns=(time, time))  # by which Python knows that the bytecode is current
             os.rename(draft, path)
@@ -52,7 +53,7 @@ def install_runner(folder: str) -> str:
 def start_script(runner: str, *arguments: str) -> str:
     """The controller's own Python comes first, where the node can run it, since it is known to be new enough."""
     ours = os.path.realpath(sys.executable)
-    command = shlex.join(["-IS", f"{runner}/__main__.py", *arguments])
+    command = shlex.join(["-IS", f"{runner}/node/__main__.py", *arguments])
     return f"""#!/bin/bash
 shopt -s execfail
 for python in "$CTL_RUNNER_PYTHON" {shlex.quote(ours)} python3.13 python3.12 python3.11 python3.10 python3.9 python3; do

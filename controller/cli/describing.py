@@ -11,12 +11,12 @@ from controller.model.definition import Definition
 from controller.model.run import Event, Phase, Run
 from controller.model.sweep import Sweep, pool_name, promoted_name
 from controller.model.units import format_age
-from controller.runner import slots
-from controller.runner.spool import Spool
-from controller.runner.values import PLACEHOLDER, text
-from controller.service import story, views
-from controller.service.selection import Subject, reference
+from controller.protocol import slots
+from controller.protocol.spool import Spool
+from controller.protocol.values import PLACEHOLDER, text
 from controller.store.store import Store
+from controller.views import documents, explanation
+from controller.views.selection import Subject, reference
 
 _SHOWN = 10
 
@@ -26,11 +26,11 @@ def describe(store: Store, subject: Subject) -> str:
         return "\n".join(_job(store, subject))
     if isinstance(subject, Sweep):
         return "\n".join(_sweep(store, subject))
-    return to_yaml(views.document(store, subject)).rstrip()
+    return to_yaml(documents.document(store, subject)).rstrip()
 
 
 def _job(store: Store, run: Run) -> Iterator[str]:
-    told, spec = story.tell(store, run), run.definition.spec
+    told, spec = explanation.tell(store, run), run.definition.spec
     command, values = spec.get("command") or spec["python"]["callable"], run.values
     words = command if isinstance(command, list) else [command]
     words = [PLACEHOLDER.sub(lambda match: text(values.get(match[1], match[0])), word) for word in words]

@@ -14,10 +14,11 @@ from controller.model.errors import CtlError, NotFound
 from controller.model.run import OVER, Phase, Run
 from controller.model.sweep import Sweep
 from controller.model.units import format_duration
-from controller.service import driving, progress
-from controller.service import logs as log_files
-from controller.service.selection import reference, select
+from controller.reconcile import driver
 from controller.store.store import Store
+from controller.views import logs as log_files
+from controller.views import progress
+from controller.views.selection import reference, select
 
 timeout_option = click.option(
     "--timeout", type=Duration(), help="Give up after this long, such as 2h. The jobs run on."
@@ -48,7 +49,7 @@ def watch(store: Store, names: Sequence[str], timeout: float | None, after_event
             show = stack.enter_context(live())
         watcher = _Watcher(store, names, after_event, show)
         try:
-            in_time = asyncio.run(driving.drive(store, watcher.is_done, timeout))
+            in_time = asyncio.run(driver.drive(store, watcher.is_done, timeout))
         except KeyboardInterrupt:
             stack.close()
             remark("note", "stopped waiting; the jobs run on, and ctl wait takes it up again")
@@ -92,7 +93,7 @@ class _Watcher:
             self._show("\n" + tables.overview(self._store, sorted(present, key=progress.is_over)[:30]))
         else:
             self._say_plainly(present)
-        for warning in driving.staleness(self._store):
+        for warning in driver.staleness(self._store):
             if self._is_new("warning", warning.partition(";")[0]):
                 remark("warning", warning)
         self.failures = list(filter(None, (progress.failure(name, work) for name, work in works.items())))
@@ -152,7 +153,7 @@ def logs(
             return
         else:
             time.sleep(0.3)
-            driving.refresh(store, fresh_for=30)
+            driver.refresh(store, fresh_for=30)
             if (latest := _one_job(store, words)).id != run.id:
                 number, offset = 1, 0
                 click.echo(f"--- run {latest.id} ---", err=True)

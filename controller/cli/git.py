@@ -6,14 +6,14 @@ import sys
 
 import click
 
+from controller.apply import gitops
+from controller.apply.apply_plan import Options
 from controller.cli.common import command, open_store, remark, state_option, workspace
 from controller.cli.reporting import announce, follow_up, work_in
 from controller.model.errors import CtlError, Refused
 from controller.model.source import Source
+from controller.model.user import user_name
 from controller.plan.edits import KEEP_RUN, RESTART
-from controller.service import gitops
-from controller.service.definitions import user_name
-from controller.service.draft import Options
 
 _PUSH_OPTIONS = ("restart", "keep-run", "allow-empty")
 

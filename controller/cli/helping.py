@@ -14,7 +14,7 @@ from controller.cli.common import Duration, command, open_store, printable
 @click.argument("folder", default=".", metavar="[DIR]", type=click.Path(file_okay=False))
 def init(folder: str) -> None:
     """Make a workspace: a state folder, and a first spec."""
-    from controller.service.scaffold import initialise
+    from controller.admin.scaffold import initialise
 
     for path, made in initialise(folder).items():
         click.echo(f"{'created' if made else 'kept'} {path}")
@@ -30,7 +30,7 @@ def init(folder: str) -> None:
 @click.option("--timeout", type=Duration(), default="5m", show_default=True, help="How long to wait for the probe.")
 def doctor(probe: bool, timeout: float) -> int:
     """Check Slurm, the folders and the service. Exits 1 if there is a problem."""
-    from controller.service import doctor as checks
+    from controller.admin import doctor as checks
 
     def show(finding: checks.Finding) -> bool:
         colour = {checks.OK: "green", checks.WARNING: "yellow", checks.PROBLEM: "red"}[finding.level]

@@ -5,7 +5,7 @@ import logging
 import time
 
 from controller.cli.common import printable
-from controller.service.views import timestamp
+from controller.views.documents import timestamp
 
 
 class _Text(logging.Formatter):

@@ -10,9 +10,10 @@ from controller.cli import tables
 from controller.cli.common import command, complete_names, emit, open_store, output, remark, subjects
 from controller.model.errors import CtlError
 from controller.model.run import Event, Run
-from controller.service import driving, views
-from controller.service.selection import reference, select, sweep_named
+from controller.reconcile import driver
 from controller.store.store import Store
+from controller.views import documents
+from controller.views.selection import reference, select, sweep_named
 
 _watch = click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 
@@ -38,7 +39,7 @@ def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) 
 
     def show_data() -> None:
         found = select(store, words, selector)
-        items = [views.document(store, each) for each in found.subjects]
+        items = [documents.document(store, each) for each in found.subjects]
         emit(items[0] if found.is_single else {"items": items}, str(output))
 
     if output in ("json", "yaml"):
@@ -84,7 +85,7 @@ def events(words: tuple[str, ...], selector: str, output: str | None, watch: boo
             found |= store.events(name=job, sweep=sweep, after=last, limit=tail)
         shown = sorted(found.items())[-tail:]
         if output and (shown or not watch):
-            emit({"items": [views.event_document(*each) for each in shown]}, output)
+            emit({"items": [documents.event_document(*each) for each in shown]}, output)
         elif shown:
             click.echo("\n".join(tables.event_line(event) for _, event in shown))
         if not watch:
@@ -99,8 +100,8 @@ def events(words: tuple[str, ...], selector: str, output: str | None, watch: boo
 @click.option("--best", is_flag=True, help="Print the winner as a Job's spec.")
 def results(name: str, output: str | None, best: bool) -> None:
     """Print a sweep's leaderboard."""
-    from controller.runner.values import text
-    from controller.service import results as board
+    from controller.protocol.values import text
+    from controller.views import results as board
 
     store = _fresh_store()
     sweep = sweep_named(store, name)
@@ -132,8 +133,8 @@ def results(name: str, output: str | None, best: bool) -> None:
 
 def _fresh_store() -> Store:
     store = open_store()
-    driving.refresh(store)
-    remark("warning", *driving.staleness(store))
+    driver.refresh(store)
+    remark("warning", *driver.staleness(store))
     return store
 
 
@@ -141,7 +142,7 @@ def _await_change(store: Store, at_most: float = float("inf")) -> None:
     revision, end = store.revision, time.monotonic() + at_most
     while store.revision == revision and time.monotonic() < end:
         time.sleep(0.5)
-        driving.refresh(store, fresh_for=30)
+        driver.refresh(store, fresh_for=30)
 
 
 def _watch_listing(store: Store, listing: Callable[[], str]) -> None:

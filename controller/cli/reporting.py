@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import click
 
+from controller.apply.applier import Applied
 from controller.cli.common import complain, remark
 from controller.model.run import Phase
 from controller.plan.reasons import never_starts
-from controller.service import driving, progress
-from controller.service.apply import Applied
-from controller.service.selection import reference
+from controller.reconcile import driver
 from controller.store.store import Store
+from controller.views import progress
+from controller.views.selection import reference
 
 _MOST_NOTES = 5
 
@@ -30,13 +31,13 @@ def work_in(applied: Applied, *, changed_only: bool = False) -> list[str]:
 
 def follow_up(store: Store, names: Sequence[str], revision: int, *, will_wait: bool = False) -> int:
     """Have the change acted on, and say what came of it. Returns the exit code."""
-    driving.settle(store, revision)
+    driver.settle(store, revision)
     works = [work for work in progress.reload(store, names).values() if work]
     rejections = list(progress.rejections(store, works))
     complain(*rejections)
     if will_wait:
         return int(bool(rejections))
-    warnings = driving.staleness(store)
+    warnings = driver.staleness(store)
     troubled = (
         work
         for work in works
@@ -44,7 +45,7 @@ def follow_up(store: Store, names: Sequence[str], revision: int, *, will_wait: b
         or (work.phase is Phase.PENDING and work.reason.startswith("Submit") and work.message)
     )
     remark("warning", *warnings, *_few([f"{reference(work)}: {work.message}" for work in troubled]))
-    if not driving.service(store):
+    if not driver.service(store):
         needs = {reference(work): needed for work in works if (needed := progress.needs_controller(store, work))}
         remark(
             "note",

@@ -9,7 +9,7 @@ from controller.cli.common import Duration, command, complain, open_store, remar
 from controller.cli.logging_setup import log_to_stderr
 from controller.model.errors import CtlError
 from controller.model.units import format_age
-from controller.service import driving
+from controller.reconcile import driver
 from controller.store.store import Store
 
 _log_format = click.option(
@@ -37,7 +37,7 @@ def serve(
     log_format: str,
 ) -> None:
     """Reconcile until TERM or Ctrl-C, which leave the jobs running."""
-    from controller.service import serving
+    from controller.admin import serving
 
     if (branch or path or allow_empty) and not url:
         raise click.UsageError("--branch, --path and --allow-empty need --git")
@@ -55,10 +55,10 @@ def reconcile(log_format: str) -> int:
     """Make one pass, as from cron. Exits 1 if Slurm did not answer."""
     log_to_stderr(log_format)
     store = open_store(create=True)
-    if held := driving.service(store):
+    if held := driver.service(store):
         remark("note", f"{held} is at work, and has been asked to look now")
-    driving.settle(store, store.revision)
-    complain(*(warnings := driving.staleness(store)))
+    driver.settle(store, store.revision)
+    complain(*(warnings := driver.staleness(store)))
     return int(bool(warnings))
 
 
@@ -66,7 +66,7 @@ def reconcile(log_format: str) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def gc(dry_run: bool) -> None:
     """Collect now what `retain` lets go, and the code snapshots that no run needs."""
-    from controller.service.garbage import collect_now
+    from controller.admin.garbage import collect_now
 
     store = open_store()
     paths = collect_now(store, dry_run=dry_run) if store.db.path else []
@@ -89,7 +89,7 @@ def dashboard(listen: str) -> None:
     _listen(store, listen)
     while True:
         try:
-            driving.refresh(store, fresh_for=30)
+            driver.refresh(store, fresh_for=30)
         except CtlError as error:
             remark("warning", error)
         time.sleep(2)
@@ -118,7 +118,7 @@ def service() -> None:
 @click.argument("arguments", nargs=-1, metavar="[-- OPTIONS FOR ctl serve]")
 def install(table: str | None, every: float | None, only_print: bool, arguments: tuple[str, ...]) -> None:
     """Install and start a systemd user unit, or periodic passes."""
-    from controller.service import installation
+    from controller.admin import installation
 
     minutes = (every or 120) / 60
     if (table and arguments) or (every and not table) or minutes % 1 or not 1 <= minutes <= 59:
@@ -145,7 +145,7 @@ def install(table: str | None, every: float | None, only_print: bool, arguments:
 @command(parent=service)
 def uninstall() -> None:
     """Stop and remove the unit or the periodic passes. Jobs run on."""
-    from controller.service import installation
+    from controller.admin import installation
 
     here = workspace()
     removed = [program for program in installation.TABLES if installation.Table(here, program).uninstall()]
@@ -156,10 +156,10 @@ def uninstall() -> None:
 @command(parent=service)
 def status() -> int:
     """Say what is installed, and when the last pass was. Exits 1 if nothing keeps ctl going."""
-    from controller.service import installation
+    from controller.admin import installation
 
     store = open_store()
-    unit, held = installation.Unit(store.workspace), driving.service(store)
+    unit, held = installation.Unit(store.workspace), driver.service(store)
     tables = [program for program in installation.TABLES if installation.Table(store.workspace, program).is_installed()]
     installed = [*tables, *([f"{unit.name} ({state})"] if (state := unit.state()) else [])]
     last = store.get("pass", {}).get("time")
@@ -172,7 +172,7 @@ def status() -> int:
 
 
 def _warn_of_lingering() -> None:
-    from controller.service.installation import lingering_is_off
+    from controller.admin.installation import lingering_is_off
 
     if lingering_is_off():
         remark(

@@ -8,6 +8,10 @@ from typing import BinaryIO
 
 import click
 
+from controller.apply import applier as applying
+from controller.apply.apply_plan import Change, Options
+from controller.apply.catalog import Catalog
+from controller.apply.run_contexts import RunContexts
 from controller.cli.common import F, command, complain, emit, open_store, output, printable, remark
 from controller.cli.following import timeout_option, watch
 from controller.cli.reporting import announce, follow_up, work_in
@@ -16,15 +20,11 @@ from controller.manifests.writer import to_yaml
 from controller.model.definition import Origin
 from controller.model.errors import CtlError, Refused
 from controller.plan.edits import KEEP_RUN, RESTART
-from controller.runner.codec import Doc
-from controller.service import apply as applying
-from controller.service import progress, views
-from controller.service.catalog import Catalog
-from controller.service.contexts import Contexts
-from controller.service.draft import Change, Options
+from controller.protocol.codec import Doc
 from controller.sources import folder
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
+from controller.views import documents, progress
 
 
 def _paths(function: F) -> F:
@@ -113,11 +113,11 @@ def diff(paths: tuple[str, ...], files: tuple[str, ...], **flags: bool) -> int:
 def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
     """Check specs. What only this machine lacks, such as a folder or sbatch, is a warning."""
     store = open_store()
-    catalog = Catalog(store, _gather(store, paths + files), Contexts(store, dry=True))
+    catalog = Catalog(store, _gather(store, paths + files), RunContexts(store, dry=True))
     catalog.refuse_if_any()
     catalog.refuse_if_empty()
     click.echo("\n".join(f"{entry.manifest.kind.lower()}/{entry.name} is valid" for entry in catalog.entries))
-    remark("warning", *catalog.misfits)
+    remark("warning", *catalog.machine_problems)
 
 
 @command()
@@ -125,7 +125,7 @@ def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
 @output("json", "yaml")
 def render(paths: tuple[str, ...], files: tuple[str, ...], output: str | None) -> None:
     """Print the sbatch and srun arguments, and rank 0's command and environment. It needs no Slurm."""
-    from controller.service.render import render as rendered
+    from controller.apply.render import render as rendered
 
     store = open_store()
     items = rendered(store, _gather(store, paths + files))
@@ -167,7 +167,7 @@ def _under(paths: tuple[str, ...]) -> Callable[[Origin], bool]:
 
 def _differences(change: Change) -> list[str]:
     before, after = (
-        to_yaml(views.without_secrets(each)).splitlines() if each else [] for each in (change.before, change.after)
+        to_yaml(documents.without_secrets(each)).splitlines() if each else [] for each in (change.before, change.after)
     )
     return [
         line for line in list(difflib.unified_diff(before, after, lineterm="", n=2))[2:] if not line.startswith("@@")

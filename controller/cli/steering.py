@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import click
 
+from controller.apply.applier import apply_lock
+from controller.apply.steering import Operator, Result, perform
 from controller.cli.common import command, open_store, remark, subjects
 from controller.cli.reporting import follow_up
-from controller.service import driving
-from controller.service.apply import apply_lock
-from controller.service.operations import Operator, Result, perform
-from controller.service.selection import Subject, reference, select_some
+from controller.reconcile import driver
+from controller.views.selection import Subject, reference, select_some
 
 _all = click.option("--all", "everything", is_flag=True, help="Every Job and Sweep, or every one of the kind.")
 
@@ -18,7 +18,7 @@ def _steer(
     operation: Callable[[Operator, Subject], Result], words: tuple[str, ...], selector: str, everything: bool
 ) -> int:
     store = open_store()
-    driving.refresh(store, fresh_for=0)
+    driver.refresh(store, fresh_for=0)
     chosen = select_some(store, words, selector, everything).subjects
     with apply_lock(store):
         lines, notes, revision = perform(store, chosen, operation)

@@ -11,8 +11,8 @@ from controller.model.run import OVER, Event, Phase, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.model.units import format_age
-from controller.service.selection import Subject, reference
 from controller.store.store import Store
+from controller.views.selection import Subject, reference
 
 _COLOURS = {"Succeeded": "green", "Running": "cyan", "Failed": "red", "Cancelled": "red", "Suspended": "yellow"}
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from controller.manifests.problems import suggestion
 from controller.model.errors import Refused
 from controller.model.units import parse_duration
-from controller.runner.values import text
+from controller.protocol.values import text
 
 TEMPLATE = """\
 # This file marks ctl's state folder. Every setting is optional.
@@ -46,7 +46,7 @@ def load_config(path: str) -> Config:
         content = file.read()
     if content == TEMPLATE.encode():
         return Config()
-    from controller.manifests.reader import read  # a pass starts sooner without PyYAML
+    from controller.manifests.reader import read
 
     documents, problems = read(path, content)
     found = {}

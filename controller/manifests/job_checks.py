@@ -6,10 +6,10 @@ from collections.abc import Container, Iterator, Sequence
 from controller.manifests.problems import Path, suggestion
 from controller.model import resolve
 from controller.model.units import parse_duration
-from controller.runner import shell
-from controller.runner.codec import Doc
-from controller.runner.program import RANK_NAMES, script_index
-from controller.runner.values import PLACEHOLDER, param_values, placeholders
+from controller.protocol import shell
+from controller.protocol.codec import Doc
+from controller.protocol.placeholders import RANK_NAMES, script_index
+from controller.protocol.values import PLACEHOLDER, param_values, placeholders
 
 Findings = Iterator[tuple[Path, str]]
 
@@ -72,7 +72,7 @@ def check_job(spec: Doc, points: Sequence[Doc] = ({},), inherited: Container[str
         yield from _resources(spec, points)
 
 
-def likely_slips(spec: Doc) -> Iterator[str]:
+def likely_mistakes(spec: Doc) -> Iterator[str]:
     """Not errors, since other tools have placeholders of their own."""
     for slip, name in re.findall(r"((?:(?<!\$)\{\{ *|\$\{)params\.([\w-]+) *\}\}?)", repr(spec)):
         if name in spec.get("params", {}):

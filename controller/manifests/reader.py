@@ -13,7 +13,7 @@ import yaml
 
 from controller.manifests.problems import Path, Problem
 from controller.model.errors import Refused
-from controller.runner.values import AS_TYPED, text
+from controller.protocol.values import AS_TYPED, text
 
 MOST_BYTES = 4 << 20
 MOST_DEPTH = 64
@@ -148,7 +148,7 @@ def _explained(error: yaml.YAMLError, source: str) -> _Unreadable:
     elif "nesting depth" in message:
         message = f"is nested more than {MOST_DEPTH} deep"
     elif "mapping values" in message:
-        message += "; check the indentation, or put quotes around a value that holds a colon"
+        message += "; check the indentation, or put quotes prerequisites a value that holds a colon"
     elif error.context_mark and error.context_mark.line != number:
         message += f" that starts on line {error.context_mark.line + 1}"
     return _Unreadable(number + 1, message)
@@ -241,7 +241,7 @@ class _Builder:
                 fields.blank += (key,)
             if isinstance(given, Map | Seq) or key == AS_TYPED:
                 self._complain(
-                    event, path, "a key must be a plain name; put quotes around a value that starts with { or ["
+                    event, path, "a key must be a plain name; put quotes prerequisites a value that starts with { or ["
                 )
             elif "\xa0" in key:
                 self._complain(event, path, "has a no-break space, which YAML does not take for a space; type it again")

@@ -10,7 +10,7 @@ from controller.manifests.problems import suggestion
 from controller.manifests.schema import KINDS
 from controller.manifests.validate import blocks, fields_of
 from controller.model.errors import NotFound
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 
 class FieldDoc(NamedTuple):

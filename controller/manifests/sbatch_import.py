@@ -9,7 +9,7 @@ from controller.manifests.job_checks import owned_flag
 from controller.model.definition import API_VERSION
 from controller.model.errors import Refused
 from controller.model.units import format_duration, format_memory, parse_duration, parse_memory
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 _SHORT = {
     "A": "account", "a": "array", "b": "begin", "B": "extra-node-info", "C": "constraint", "c": "cpus-per-task",

@@ -8,8 +8,8 @@ from controller.manifests.problems import Path, suggestion
 from controller.model import resolve
 from controller.model.definition import digest
 from controller.model.sweep import MOST_POINTS, grid_size, ranges
-from controller.runner.codec import Doc
-from controller.runner.values import placeholders, text, typed
+from controller.protocol.codec import Doc
+from controller.protocol.values import placeholders, text, typed
 
 LONGEST_NAME = 45  # leaves room in a trial's name for its digest
 

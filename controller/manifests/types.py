@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
 from controller.manifests.problems import suggestion
 from controller.model import units
-from controller.runner.values import PLACEHOLDER, is_as_typed, text, typed
+from controller.protocol.values import PLACEHOLDER, is_as_typed, text, typed
 
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _NAME = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -20,7 +20,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | dict) and not is_as_typed(value):
         kind = "a list" if isinstance(value, list) else "a map"
         raise ValueError(
-            f"must be text, but is {kind}; put quotes around text that holds a colon or starts with [ or {{"
+            f"must be text, but is {kind}; put quotes prerequisites text that holds a colon or starts with [ or {{"
         )
     return text(value)
 

@@ -11,10 +11,10 @@ from pydantic_core import ErrorDetails
 from controller.manifests.problems import Path, Problem, suggestion
 from controller.manifests.reader import Document, Map
 from controller.manifests.schema import KINDS, Header
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 _SHAPES = {"dict_type": "a map", "model_type": "a map", "list_type": "a list"}
-_TELLING_BLOCKS = [
+_MEANINGFUL_WHEN_EMPTY = [
     ("spec", *each.split("."))
     for each in ("checkpoint", "template.checkpoint", "defaults.checkpoint", "code", "pool", "promote")
 ]
@@ -78,7 +78,7 @@ def _manifest(parsed: Header, document: Document) -> Manifest:
 def _blank_blocks(document: Document) -> list[Problem]:
     """These blocks mean something even when empty, and YAML would quietly take a bare key for null."""
     found = []
-    for path in _TELLING_BLOCKS:
+    for path in _MEANINGFUL_WHEN_EMPTY:
         parent = functools.reduce(
             lambda node, key: node.get(key) if isinstance(node, Map) else None, path[:-1], document.data
         )

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from controller.runner.values import AS_TYPED, is_as_typed
+from controller.protocol.values import AS_TYPED, is_as_typed
 
 
 def to_json(data: Any, indent: int | None = 2) -> str:

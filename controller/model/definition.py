@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from controller.runner.codec import Doc
-from controller.runner.depot import Depot
+from controller.protocol.codec import Doc
+from controller.protocol.shared_dir import SharedDir
 
 API_VERSION = "ctl/v1"
 
@@ -60,7 +60,7 @@ def define(written: Doc, spec: Doc, target: Target, roots: tuple[str, ...], **re
     return Definition(identity, written, spec, target, roots, work, shape, policy, **rest)
 
 
-class Context(NamedTuple):
+class RunContext(NamedTuple):
     """What a run takes from the `apply` that made it."""
 
     root: str
@@ -72,8 +72,8 @@ class Context(NamedTuple):
     commit: str = ""
 
     @property
-    def depot(self) -> Depot:
-        return Depot(self.root, self.tag)
+    def shared_dir(self) -> SharedDir:
+        return SharedDir(self.root, self.tag)
 
 
 class Origin(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from controller.model.definition import Profile
 from controller.model.errors import CtlError
-from controller.runner.codec import Doc
-from controller.runner.values import is_as_typed
+from controller.protocol.codec import Doc
+from controller.protocol.values import is_as_typed
 
 _MEMORY = ("memory", "memoryPerGpu", "memoryPerCpu")
 

@@ -13,7 +13,7 @@ WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPEC
 UNLISTED = -1  # as a task: any task of this array that is not listed by itself
 
 
-class Sighting(NamedTuple):
+class QueueEntry(NamedTuple):
     """One job, or one array task, as a scheduler reports it."""
 
     token: str

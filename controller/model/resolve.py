@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from controller.model.definition import Context, Definition
+from controller.model.definition import Definition, RunContext
 from controller.model.units import parse_duration, parse_memory
-from controller.runner.codec import Doc
-from controller.runner.order import Checkpointing, Container, Launch, Liveness, Policy, Rule
-from controller.runner.values import fill, param_values, placeholders, text
+from controller.protocol.codec import Doc
+from controller.protocol.order import Checkpointing, Container, Launch, Liveness, Policy, Rule
+from controller.protocol.values import fill, param_values, placeholders, text
 
 _LARGEST_SEGMENT = 18  # the nodes of one NVL72 rack
 
@@ -83,7 +83,7 @@ def request(spec: Doc, point: Doc, user: str) -> Request:
     )
 
 
-def launch(definition: Definition, context: Context, point: Doc, after: Mapping[str, str]) -> Launch:
+def launch(definition: Definition, context: RunContext, point: Doc, after: Mapping[str, str]) -> Launch:
     spec = definition.spec
     resources, slurm = (_filled(spec, field, point, context.user) for field in ("resources", "slurm"))
     nodes, tasks, gpus, cpus = (_count(resources, field) for field in _COUNTS)

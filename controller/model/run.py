@@ -4,15 +4,14 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controller.model import resolve
-from controller.model.definition import Context, Definition, Origin, Target
+from controller.model.definition import Definition, Origin, RunContext, Target
 from controller.model.queue import WAITING
-from controller.model.tuples import quick_replace
-from controller.runner.budget import Verdict
-from controller.runner.codec import Doc
-from controller.runner.folder import RunFolder
-from controller.runner.order import Entry
-from controller.runner.program import run_values
-from controller.runner.records import Attempt
+from controller.protocol.budget import Verdict
+from controller.protocol.codec import Doc
+from controller.protocol.order import Entry
+from controller.protocol.placeholders import run_values
+from controller.protocol.records import Attempt
+from controller.protocol.run_folder import RunFolder
 
 
 class Phase(StrEnum):
@@ -35,7 +34,6 @@ class Role(StrEnum):
     PROMOTED = "promoted"
 
 
-@quick_replace
 class Submission(NamedTuple):
     token: str
     target: Target
@@ -83,12 +81,11 @@ class Tombstone(NamedTuple):
     score: Score | None = None
 
 
-@quick_replace
 class Run(NamedTuple):
     id: str
     job: str
     definition: Definition
-    context: Context
+    context: RunContext
     created: float
     origin: Origin = Origin()
     point: Doc = {}  # a trial's own params

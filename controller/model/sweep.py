@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from controller.model.definition import Context, Definition, Origin, digest
+from controller.model.definition import Definition, Origin, RunContext, digest
 from controller.model.run import OVER, Phase
-from controller.runner.codec import Doc
-from controller.runner.values import text
+from controller.protocol.codec import Doc
+from controller.protocol.values import text
 
 MOST_POINTS = 100_000
 _LONGEST_NAME = 63
@@ -26,7 +26,7 @@ class Sweep(NamedTuple):
     name: str
     spec: Doc
     trial: Definition
-    context: Context
+    context: RunContext
     created: float
     labels: Doc = {}
     origin: Origin = Origin()

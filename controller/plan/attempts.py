@@ -3,11 +3,11 @@
 import itertools
 
 from controller.model.run import Phase, Run
-from controller.plan.seen import Records
-from controller.runner.budget import Verdict
-from controller.runner.ending import explain
-from controller.runner.order import Policy
-from controller.runner.records import Attempt, Outcome
+from controller.plan.observation import Records
+from controller.protocol.budget import Verdict
+from controller.protocol.order import Policy
+from controller.protocol.outcomes import explain
+from controller.protocol.records import Attempt, Outcome
 
 
 def final_numbers(run: Run) -> set[int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controller.model.resolve import placement_params
 from controller.model.run import Role, Run
-from controller.runner.values import text
+from controller.protocol.values import text
 
 _FIRST_PROBE, _LAST_PROBE = 30.0, 300.0
 
@@ -20,7 +20,7 @@ class Group(NamedTuple):
         return len(self.runs) > 1
 
 
-class Gate(NamedTuple):
+class SubmitLimit(NamedTuple):
     """What a refusal has taught us. Until `probe`, we keep under the ceiling instead of asking again."""
 
     ceiling: int
@@ -33,9 +33,9 @@ class Gate(NamedTuple):
         return max(0, self.ceiling - live) if self.probe - self.wait <= now < self.probe else None
 
 
-def close_gate(earlier: Gate | None, live: int, reason: str, message: str, now: float) -> Gate:
+def learn_limit(earlier: SubmitLimit | None, live: int, reason: str, message: str, now: float) -> SubmitLimit:
     wait = min(2 * earlier.wait, _LAST_PROBE) if earlier else _FIRST_PROBE
-    return Gate(live, now + wait, wait, reason, message)
+    return SubmitLimit(live, now + wait, wait, reason, message)
 
 
 def arrange(ready: Sequence[Run], in_flight: dict[str, int], largest: int) -> list[Group]:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from controller.model.definition import POLICY, WHAT_RUNS, Context, Definition, Origin, digest
+from controller.model.definition import POLICY, WHAT_RUNS, Definition, Origin, RunContext, digest
 from controller.model.run import OVER, Phase, Role, Run
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 RESTART, KEEP_RUN = "Restart", "KeepRun"
 
 
-class Wanted(NamedTuple):
+class DesiredJob(NamedTuple):
     name: str
     definition: Definition
     origin: Origin = Origin()
@@ -47,7 +47,7 @@ class Edit(NamedTuple):
     retired: Run | None = None
 
 
-class Home(NamedTuple):
+class RunLocation(NamedTuple):
     """Where the run for a spec is, or would be."""
 
     id: str
@@ -55,10 +55,10 @@ class Home(NamedTuple):
     earlier: Run | None = None
 
 
-ContextMaker = Callable[[Definition, str], Context]  # given a root
+ContextMaker = Callable[[Definition, str], RunContext]  # given a root
 
 
-def same_work(run: Run, wanted: Wanted) -> bool:
+def same_work(run: Run, wanted: DesiredJob) -> bool:
     return run.definition.work == wanted.definition.work and run.point == wanted.point
 
 
@@ -67,7 +67,7 @@ def is_under_way(run: Run) -> bool:
     return started and run.phase not in OVER
 
 
-def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool = True) -> Edit:
+def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: bool = True) -> Edit:
     """For a Job whose work is unchanged. `by_user` is false when only a Profile has changed."""
     old, new = present.definition, wanted.definition
     asked = new.spec.get("suspend")
@@ -86,7 +86,9 @@ def revise(present: Run, wanted: Wanted, context: ContextMaker, *, by_user: bool
     return Edit(Effect.MOVED if old.shape != new.shape and present.phase not in OVER else Effect.IN_PLACE, run)
 
 
-def replace(present: Run | None, wanted: Wanted, home: Home, choice: str, context: ContextMaker, now: float) -> Edit:
+def replace(
+    present: Run | None, wanted: DesiredJob, home: RunLocation, choice: str, context: ContextMaker, now: float
+) -> Edit:
     """For a new Job, or one whose work has changed."""
     if present is None:
         return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _settle(wanted, home, context, now))
@@ -109,7 +111,7 @@ def replace(present: Run | None, wanted: Wanted, home: Home, choice: str, contex
     return Edit(effect, run, retired(present))
 
 
-def retried(run: Run, context: Context) -> Run:
+def retried(run: Run, context: RunContext) -> Run:
     """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
     fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None}
     shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
@@ -121,13 +123,13 @@ def retired(run: Run) -> Run:
     return run.edited(current=False)
 
 
-def _settle(wanted: Wanted, home: Home, context: ContextMaker, now: float) -> Run:
+def _settle(wanted: DesiredJob, home: RunLocation, context: ContextMaker, now: float) -> Run:
     name, definition, *placing = wanted
     suspended = bool(definition.spec.get("suspend"))
     if home.earlier is None:
         return Run(home.id, name, definition, context(definition, home.root), now, *placing, suspended=suspended)  # type: ignore[arg-type,misc]
     run = home.earlier.edited(current=True, purge=False, keep=None, held=False, suspended=suspended)
-    run = run._replace(**{field: getattr(wanted, field) for field in Wanted._fields[1:]})
+    run = run._replace(**{field: getattr(wanted, field) for field in DesiredJob._fields[1:]})
     if run.verdict:
         return run
     return run._replace(context=context(definition, run.context.root), phase=Phase.PENDING, reason="", message="")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from controller.model.run import OVER, Event, Phase, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import reasons
-from controller.runner.records import ERRORS, Attempt, Outcome
+from controller.protocol.records import ERRORS, Attempt, Outcome
 
 
-def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
+def run_events(before: Run, after: Run, now: float) -> Iterator[Event]:
     def event(reason: str, message: str, *, warning: bool = False, time: float | None = None) -> Event:
         return Event(time or now, "job", after.job, reason, message, after.sweep, warning)
 
@@ -37,7 +37,7 @@ def narrate(before: Run, after: Run, now: float) -> Iterator[Event]:
         yield event(after.phase, after.message, warning=after.phase is Phase.FAILED)
 
 
-def narrate_sweep(before: Sweep, after: Sweep, now: float) -> Iterator[Event]:
+def sweep_events(before: Sweep, after: Sweep, now: float) -> Iterator[Event]:
     if after.phase is not before.phase and after.phase in OVER:
         yield Event.about(now, "sweep", after.name, after.phase, after.message, warning=after.phase is Phase.FAILED)
 

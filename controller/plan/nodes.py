@@ -1,7 +1,7 @@
 """Avoiding, for a while, nodes that keep failing our starts."""
 
 from controller.model.run import Run
-from controller.runner.records import ERRORS, Outcome
+from controller.protocol.records import ERRORS, Outcome
 
 AVOID_SECONDS = 3600.0
 MOST_AVOIDED = 8  # if more seem bad, the fault is not the nodes'
@@ -11,7 +11,7 @@ _EARLY_SECONDS = 300.0
 Strikes = dict[str, list[float]]  # node to the times at which it failed us
 
 
-def tally(strikes: Strikes, before: Run, after: Run, now: float) -> Strikes:
+def count_failures(strikes: Strikes, before: Run, after: Run, now: float) -> Strikes:
     blamed = [failure.node for failure in after.false_starts[len(before.false_starts) :]]
     cleared: tuple[str, ...] = ()
     already_ended = {attempt.number for attempt in before.attempts if attempt.outcome}

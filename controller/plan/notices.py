@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from controller.model.run import Event
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 
 class Notice(NamedTuple):

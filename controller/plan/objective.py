@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from controller.model.run import Score
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 METRICS_FILE = "metrics.json"
 

@@ -3,10 +3,10 @@
 import itertools
 
 from controller.model.run import Phase, Run
-from controller.runner import budget
-from controller.runner.budget import Verdict
-from controller.runner.order import Policy
-from controller.runner.records import ERRORS, LOSSES, Outcome
+from controller.protocol import budget
+from controller.protocol.budget import Verdict
+from controller.protocol.order import Policy
+from controller.protocol.records import ERRORS, LOSSES, Outcome
 
 LONGEST_BACKOFF = 600.0
 

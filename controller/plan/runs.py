@@ -1,49 +1,51 @@
 """One run's next step, from its present state and what has been seen."""
 
-from controller.model.queue import Sighting
+from controller.model.queue import QueueEntry
 from controller.model.run import OVER, Phase, Run
 from controller.plan import attempts, restarts, status, stops, submissions, twins
-from controller.plan.seen import Cancel, Revoke, Seen, Step, Surroundings
-from controller.runner.order import Policy
+from controller.plan.observation import Cancel, Observation, Prerequisites, Revoke, Step
+from controller.protocol.order import Policy
 
 _SOON = 1.0
 
 
-def plan(before: Run, policy: Policy, seen: Seen, around: Surroundings, now: float) -> Step:
+def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequisites, now: float) -> Step:
     run = attempts.absorb(before, seen.records) if seen.records else before
     orders: list[Revoke | Cancel] = []
-    let_go: tuple[Revoke, ...] = ()
+    revocations: tuple[Revoke, ...] = ()
     if seen.answered is not None:  # silence is not an answer
         run, seen, orders = twins.settle(run, seen, now)
-        run, let_go = _follow(_judged(run, policy, now), policy, seen, now)
-    run = _stop_if_unwanted(_judged(run, policy, now), seen.sighting, now)
-    run, stopping = stops.carry_out(run, seen.sighting, policy, now)
+        run, revocations = _follow(_judged(run, policy, now), policy, seen, now)
+    run = _stop_if_unwanted(_judged(run, policy, now), seen.queue_entry, now)
+    run, stopping = stops.carry_out(run, seen.queue_entry, policy, now)
     if run.not_before > now + restarts.longest_backoff(policy):  # the clock has gone back
         run = run._replace(not_before=0)
 
-    state = status.of(run, around, now)
-    if state is None and seen.strays:
-        state = status.Status(Phase.PENDING, "Twin", f"job {seen.strays[0].sighting.job_id} has yet to leave the queue")
+    state = status.of(run, prerequisites, now)
+    if state is None and seen.untracked:
+        state = status.Status(
+            Phase.PENDING, "Twin", f"job {seen.untracked[0].queue_entry.job_id} has yet to leave the queue"
+        )
     ready = state is None and seen.answered is not None and run.checked
     if state is None:  # whoever submits knows best why it has not happened yet
         waiting = before.phase is Phase.PENDING and before.reason in SUBMITTERS_REASONS
         state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
     if (run.phase, run.reason, run.message, run.observed) != (*state, run.generation):
         run = run._replace(phase=state.phase, reason=state.reason, message=state.message, observed=run.generation)
-    return Step(run, let_go, (*orders, *stopping), ready, _wake(run, now))
+    return Step(run, revocations, (*orders, *stopping), ready, _wake(run, now))
 
 
 SUBMITTERS_REASONS = ("SubmitLimit", "SubmitDeferred", "MaxParallel")
 
 
-def is_quiet(run: Run, sighting: Sighting | None) -> bool:
+def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
     """Whether planning would change nothing, given no news from the folder. Most runs in most passes are."""
     own = run.submission
     return (
         own is not None
-        and sighting is not None
+        and queue_entry is not None
         and run.observed == run.generation
-        and (own.job_id, own.state, own.reason, own.restarts) == sighting[2:6]
+        and (own.job_id, own.state, own.reason, own.restarts) == queue_entry[2:6]
         and own.stop_time is None
         and own.missing_since is None
         and (own.shape == run.definition.shape or not own.is_waiting)
@@ -52,29 +54,29 @@ def is_quiet(run: Run, sighting: Sighting | None) -> bool:
     )
 
 
-def needs_records(run: Run, sighting: Sighting | None) -> bool:
+def needs_records(run: Run, queue_entry: QueueEntry | None) -> bool:
     """Whether the folder must be read although its runner has left no note."""
     if not run.checked or (run.open_attempt and not run.submission):
         return True
     own = run.submission
     if own is None or run.phase is Phase.SUCCEEDED:
         return False
-    if sighting is None or (own.state, own.restarts) != (sighting.state, sighting.restarts):
+    if queue_entry is None or (own.state, own.restarts) != (queue_entry.state, queue_entry.restarts):
         return True
-    return own.is_waiting == (run.open_attempt is not None) or not sighting.is_live
+    return own.is_waiting == (run.open_attempt is not None) or not queue_entry.is_live
 
 
-def needs_queue(run: Run, around: Surroundings, now: float) -> bool:
+def needs_queue(run: Run, prerequisites: Prerequisites, now: float) -> bool:
     """An idle controller asks nothing of the scheduler."""
     return (
         run.submission is not None
         or run.open_attempt is not None
         or not run.checked
-        or status.of(run, around, now) is None
+        or status.of(run, prerequisites, now) is None
     )
 
 
-def _follow(run: Run, policy: Policy, seen: Seen, now: float) -> tuple[Run, tuple[Revoke, ...]]:
+def _follow(run: Run, policy: Policy, seen: Observation, now: float) -> tuple[Run, tuple[Revoke, ...]]:
     submission = run.submission
     if submission is None:
         return run, ()
@@ -84,12 +86,14 @@ def _follow(run: Run, policy: Policy, seen: Seen, now: float) -> tuple[Run, tupl
     wait = restarts.backoff(run, policy)
     # A job that we did not see end in good order may yet turn up, or still be running on a node marked down.
     attempt = submissions.own_attempt(run, submission)
-    ended_well = seen.sighting is not None and attempt is not None and not attempt.inferred
+    ended_well = seen.queue_entry is not None and attempt is not None and not attempt.inferred
     safe = (
-        ended_well or run.phase is Phase.SUCCEEDED or (submission.stop_time is not None and seen.sighting is not None)
+        ended_well
+        or run.phase is Phase.SUCCEEDED
+        or (submission.stop_time is not None and seen.queue_entry is not None)
     )
-    let_go = () if safe else (Revoke(run.context.depot, submission.token, submission.task),)
-    return run._replace(not_before=now + wait if wait else 0), let_go
+    revocations = () if safe else (Revoke(run.context.shared_dir, submission.token, submission.task),)
+    return run._replace(not_before=now + wait if wait else 0), revocations
 
 
 def _judged(run: Run, policy: Policy, now: float) -> Run:
@@ -103,9 +107,9 @@ def _judged(run: Run, policy: Policy, now: float) -> Run:
     return run._replace(verdict=verdict, finished=finished, phase=Phase.SUCCEEDED if succeeded else run.phase)
 
 
-def _stop_if_unwanted(run: Run, sighting: Sighting | None, now: float) -> Run:
+def _stop_if_unwanted(run: Run, queue_entry: QueueEntry | None, now: float) -> Run:
     submission = run.submission
-    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission, sighting):
+    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission, queue_entry):
         return run
     if submissions.launch_failed(submission):
         run = submissions.false_start(run, submissions.NO_START, "", now)

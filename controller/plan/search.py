@@ -9,8 +9,8 @@ from typing import Any
 
 from controller.model.definition import digest
 from controller.model.sweep import MOST_POINTS, grid_points, ranges
-from controller.runner.codec import Doc
-from controller.runner.values import typed
+from controller.protocol.codec import Doc
+from controller.protocol.values import typed
 
 _TRIES = 50
 _POINT = "(point)"  # the dimension that stands for the list of `points`

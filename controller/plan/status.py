@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controller.model.run import OVER, Phase, Run, Submission
 from controller.plan import reasons
-from controller.plan.seen import Surroundings
+from controller.plan.observation import Prerequisites
 from controller.plan.submissions import own_attempt
 
 _explain = functools.lru_cache(maxsize=256)(reasons.explain)
@@ -17,7 +17,7 @@ class Status(NamedTuple):
     message: str = ""
 
 
-def of(run: Run, around: Surroundings, now: float) -> Status | None:
+def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
     """None for a run that waits for nothing but to be submitted."""
     if run.verdict:
         return Status(Phase(run.verdict.phase), run.verdict.reason, run.verdict.message)
@@ -31,18 +31,18 @@ def of(run: Run, around: Surroundings, now: float) -> Status | None:
         return Status(Phase.SUSPENDED, "Suspended", "ctl resume continues it")
     if run.held:
         return Status(Phase.SUSPENDED, "SweepStopped", "its sweep is suspended, or has stopped early")
-    return obstacle(run, around, now)
+    return obstacle(run, prerequisites, now)
 
 
-def obstacle(run: Run, around: Surroundings, now: float) -> Status | None:
-    if around.predecessor:
-        return Status(Phase.PENDING, "WaitingForOldRun", f"run {around.predecessor} has yet to stop")
-    for name, phase in around.after:
+def obstacle(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
+    if prerequisites.predecessor:
+        return Status(Phase.PENDING, "WaitingForOldRun", f"run {prerequisites.predecessor} has yet to stop")
+    for name, phase in prerequisites.after:
         if phase is None:
             return Status(Phase.PENDING, "DependencyMissing", f"waits for {name}, which does not exist")
         if phase in OVER and phase is not Phase.SUCCEEDED:
             return Status(Phase.PENDING, "DependencyFailed", f"waits for {name}, which is {phase}")
-    if unfinished := [name for name, phase in around.after if phase is not Phase.SUCCEEDED]:
+    if unfinished := [name for name, phase in prerequisites.after if phase is not Phase.SUCCEEDED]:
         return Status(Phase.PENDING, "WaitingForJobs", f"waits for {', '.join(unfinished)}")
     if run.not_before > now:
         return Status(Phase.PENDING, "BackOff", _last_failure(run))

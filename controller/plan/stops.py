@@ -1,19 +1,19 @@
 """When a submission is no longer wanted, and how it is ended."""
 
-from controller.model.queue import Sighting
+from controller.model.queue import QueueEntry
 from controller.model.run import Run, Submission
-from controller.plan.seen import Cancel, Revoke
+from controller.plan.observation import Cancel, Revoke
 from controller.plan.submissions import launch_failed
-from controller.runner.order import Policy
+from controller.protocol.order import Policy
 
 _NOTICE_DELAY = 120.0  # for a runner to see its order change, over NFS
 
 
-def is_unwanted(run: Run, submission: Submission, sighting: Sighting | None) -> bool:
+def is_unwanted(run: Run, submission: Submission, queue_entry: QueueEntry | None) -> bool:
     if not run.current or run.suspended or run.held or submission.work != run.definition.work:
         return not run.verdict or submission.is_waiting
     # Only what is seen waiting now is replaced. By the last that we knew, it may long have been running.
-    if sighting is None or not sighting.is_live or not submission.is_waiting or run.open_attempt:
+    if queue_entry is None or not queue_entry.is_live or not submission.is_waiting or run.open_attempt:
         return False
     outdated = submission.shape != run.definition.shape and not is_held_by_person(submission)
     return run.verdict is not None or outdated or launch_failed(submission)
@@ -23,14 +23,16 @@ def is_held_by_person(submission: Submission) -> bool:
     return submission.reason.startswith("JobHeld") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
-def carry_out(run: Run, sighting: Sighting | None, policy: Policy, now: float) -> tuple[Run, list[Revoke | Cancel]]:
+def carry_out(
+    run: Run, queue_entry: QueueEntry | None, policy: Policy, now: float
+) -> tuple[Run, list[Revoke | Cancel]]:
     """A running job is only asked, so that it can save. The scheduler is called in if that leads nowhere."""
     own = run.submission
     if own is None or own.stop_time is None:
         return run, []
-    revoke = Revoke(run.context.depot, own.token, own.task)
+    revoke = Revoke(run.context.shared_dir, own.token, own.task)
     overdue = now - own.stop_time > policy.lead() + _NOTICE_DELAY
-    if sighting and sighting.is_live and (own.is_waiting or overdue):
-        actions: list[Revoke | Cancel] = [revoke._replace(cancelling=True), Cancel(own.target, sighting)]
+    if queue_entry and queue_entry.is_live and (own.is_waiting or overdue):
+        actions: list[Revoke | Cancel] = [revoke._replace(cancelling=True), Cancel(own.target, queue_entry)]
         return run._replace(submission=own._replace(cancelled=True)), actions
     return run, [revoke]

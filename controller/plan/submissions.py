@@ -1,12 +1,12 @@
 """Following a submission through the queue, and deciding when it has surely gone."""
 
-from controller.model.queue import Sighting
+from controller.model.queue import QueueEntry
 from controller.model.run import FalseStart, Phase, Run, Submission
 from controller.plan.attempts import cause_of_requeue, close_last, is_unsure, known_warning
-from controller.plan.seen import Seen
-from controller.runner.budget import Verdict
-from controller.runner.network import expand_hosts
-from controller.runner.records import EXIT_DONE, EXIT_UNFINISHED, Attempt, Outcome
+from controller.plan.observation import Observation
+from controller.protocol.budget import Verdict
+from controller.protocol.hostlist import expand_hosts
+from controller.protocol.records import EXIT_DONE, EXIT_UNFINISHED, Attempt, Outcome
 
 RECORD_DELAY = 120.0  # twice as long as NFS may hide a new file
 DOUBT_DELAY = 30.0  # how long to look for a job whose sbatch never answered; its order is then revoked
@@ -23,16 +23,16 @@ _OUTCOMES = {
 }
 
 
-def follow(run: Run, seen: Seen, now: float) -> Run:
+def follow(run: Run, seen: Observation, now: float) -> Run:
     """Only when the scheduler has answered. The run comes back without its submission once that is over."""
     assert run.submission and seen.answered is not None
-    if seen.sighting and seen.sighting.is_live:
-        return _live(run, run.submission, seen.sighting, now)
-    last_word = seen.sighting or seen.accounted
-    if seen.sighting and seen.accounted and may_be_slurms_cancel(run, seen.sighting):
+    if seen.queue_entry and seen.queue_entry.is_live:
+        return _live(run, run.submission, seen.queue_entry, now)
+    last_word = seen.queue_entry or seen.accounted
+    if seen.queue_entry and seen.accounted and may_be_slurms_cancel(run, seen.queue_entry):
         if seen.accounted.is_live:  # accounting lags
             return run
-        last_word = seen.sighting._replace(state="BOOT_FAIL") if seen.accounted.state == "BOOT_FAIL" else last_word
+        last_word = seen.queue_entry._replace(state="BOOT_FAIL") if seen.accounted.state == "BOOT_FAIL" else last_word
     if last_word and not last_word.is_live:
         return _ended(run, run.submission._replace(job_id=last_word.job_id), last_word, seen, now)
     return _missing(run, run.submission, seen, now)
@@ -46,10 +46,10 @@ def own_attempt(run: Run, submission: Submission) -> Attempt | None:
     return last if not last.token or last.is_from(submission.token, submission.job_id or last.job_id) else None
 
 
-def may_be_slurms_cancel(run: Run, sighting: Sighting) -> bool:
+def may_be_slurms_cancel(run: Run, queue_entry: QueueEntry) -> bool:
     """A node cancels a job that it can neither start nor requeue. Only accounting tells that from a person's cancel."""
     own = run.submission
-    if own is None or own.stop_time is not None or sighting.state != "CANCELLED" or not sighting.nodes:
+    if own is None or own.stop_time is not None or queue_entry.state != "CANCELLED" or not queue_entry.nodes:
         return False
     attempt = own_attempt(run, own)
     return attempt is None or attempt.outcome not in (Outcome.CANCELLED, Outcome.SUCCEEDED)
@@ -60,23 +60,23 @@ def launch_failed(submission: Submission) -> bool:
     return submission.is_waiting and submission.reason.lower().startswith(("launch failed", "launch_failed"))
 
 
-def _live(run: Run, submission: Submission, sighting: Sighting, now: float) -> Run:
+def _live(run: Run, submission: Submission, queue_entry: QueueEntry, now: float) -> Run:
     current = submission._replace(
-        job_id=sighting.job_id,
-        state=sighting.state,
-        reason=sighting.reason,
-        restarts=sighting.restarts,
+        job_id=queue_entry.job_id,
+        state=queue_entry.state,
+        reason=queue_entry.reason,
+        restarts=queue_entry.restarts,
         missing_since=None,
     )
     attempt = own_attempt(run, current)
-    if attempt and is_unsure(attempt) and sighting.restarts > attempt.restarts and current.is_waiting:
+    if attempt and is_unsure(attempt) and queue_entry.restarts > attempt.restarts and current.is_waiting:
         run = close_last(run, cause_of_requeue(attempt), now)
     return run if current == submission else run._replace(submission=current)
 
 
-def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now: float) -> Run:
-    attempt, outcome = own_attempt(run, submission), _OUTCOMES.get(sighting.state)
-    spoke_last = attempt is not None and attempt.restarts >= sighting.restarts
+def _ended(run: Run, submission: Submission, queue_entry: QueueEntry, seen: Observation, now: float) -> Run:
+    attempt, outcome = own_attempt(run, submission), _OUTCOMES.get(queue_entry.state)
+    spoke_last = attempt is not None and attempt.restarts >= queue_entry.restarts
     # A person may cancel a job that we were about to stop, and then it must stay cancelled.
     is_our_doing = submission.cancelled or (
         attempt is not None and Outcome.STOPPED in (attempt.warned, attempt.outcome)
@@ -84,12 +84,12 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
     if submission.stop_time is not None and (is_our_doing if outcome is Outcome.CANCELLED else not spoke_last):
         return _release(close_last(run, Outcome.STOPPED, now) if attempt and is_unsure(attempt) else run)
     # A runner that exited in good order has left records, even if we cannot see them yet.
-    left_records = outcome is None and sighting.exit_code in (EXIT_DONE, EXIT_UNFINISHED)
+    left_records = outcome is None and queue_entry.exit_code in (EXIT_DONE, EXIT_UNFINISHED)
     others_ran = _others_ran(run, submission)
     explained = (spoke_last and attempt and attempt.outcome) or others_ran or run.phase is Phase.SUCCEEDED
     if left_records and not explained and not run.verdict:
         if submission.missing_since is None:
-            return run._replace(submission=submission._replace(state=sighting.state, missing_since=now))
+            return run._replace(submission=submission._replace(state=queue_entry.state, missing_since=now))
         if now - submission.missing_since < RECORD_DELAY:
             return run
     if attempt and is_unsure(attempt):
@@ -97,12 +97,12 @@ def _ended(run: Run, submission: Submission, sighting: Sighting, seen: Seen, now
     elif attempt and spoke_last and outcome is Outcome.OUT_OF_MEMORY and attempt.outcome is Outcome.ERROR:
         run = close_last(run, outcome, now)
     if outcome is Outcome.CANCELLED:
-        return _cancelled(run, "its deadline passed" if sighting.state == "DEADLINE" else "cancelled outside ctl")
+        return _cancelled(run, "its deadline passed" if queue_entry.state == "DEADLINE" else "cancelled outside ctl")
     if spoke_last or others_ran or outcome is Outcome.PREEMPTED or run.verdict:
         return _release(run)
-    ending = f"the job ended {sighting.state} with exit code {sighting.exit_code}"
-    why = seen.output or (NO_START if sighting.state == "BOOT_FAIL" else ending)
-    return false_start(_release(run), why, "".join(expand_hosts(sighting.nodes)[:1]), now)
+    ending = f"the job ended {queue_entry.state} with exit code {queue_entry.exit_code}"
+    why = seen.output or (NO_START if queue_entry.state == "BOOT_FAIL" else ending)
+    return false_start(_release(run), why, "".join(expand_hosts(queue_entry.nodes)[:1]), now)
 
 
 def _others_ran(run: Run, submission: Submission) -> bool:
@@ -117,7 +117,7 @@ def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
     return scheduler or known_warning(attempt) or Outcome.LOST
 
 
-def _missing(run: Run, submission: Submission, seen: Seen, now: float) -> Run:
+def _missing(run: Run, submission: Submission, seen: Observation, now: float) -> Run:
     assert seen.answered is not None
     attempt = own_attempt(run, submission)
     if attempt and attempt.outcome is Outcome.SUCCEEDED:

@@ -9,9 +9,9 @@ from controller.model.definition import digest
 from controller.model.run import OVER, Phase, Role, Run
 from controller.model.sweep import Best, Sweep, grid_points, pool_name, promoted_name, trial_name
 from controller.plan import edits, objective, search
-from controller.plan.edits import Wanted
+from controller.plan.edits import DesiredJob
 from controller.plan.status import Status
-from controller.runner.codec import Doc
+from controller.protocol.codec import Doc
 
 FIRST_TRIALS = 5  # if this many fail before any succeeds, the fault is the template's
 _WINDOW = 4  # trials at a time, for a search that learns from results and has no maxParallel
@@ -72,22 +72,24 @@ def more_points(sweep: Sweep, trials: Sequence[Run]) -> list[Doc]:
     return search.propose(sweep.spec, sweep.asked, results, room)
 
 
-def wanted_trials(sweep: Sweep, chosen: Sequence[Doc], first: int = 0) -> list[Wanted]:
+def wanted_trials(sweep: Sweep, chosen: Sequence[Doc], first: int = 0) -> list[DesiredJob]:
     return [
-        Wanted(trial_name(sweep.name, point), sweep.trial, point=point, sweep=sweep.name, role=Role.TRIAL, position=at)
+        DesiredJob(
+            trial_name(sweep.name, point), sweep.trial, point=point, sweep=sweep.name, role=Role.TRIAL, position=at
+        )
         for at, point in enumerate(chosen, first)
     ]
 
 
-def wanted_pool(sweep: Sweep) -> list[Wanted]:
-    return [Wanted(pool_name(sweep.name), sweep.pool, sweep=sweep.name, role=Role.POOL)] if sweep.pool else []
+def wanted_pool(sweep: Sweep) -> list[DesiredJob]:
+    return [DesiredJob(pool_name(sweep.name), sweep.pool, sweep=sweep.name, role=Role.POOL)] if sweep.pool else []
 
 
-def wanted_promotion(sweep: Sweep, trials: Sequence[Run]) -> list[Wanted]:
+def wanted_promotion(sweep: Sweep, trials: Sequence[Run]) -> list[DesiredJob]:
     if not sweep.promoted or any(run.phase not in OVER for run in trials) or not (order := ranked(sweep, trials)):
         return []
     point = {**order[0].point, **(sweep.spec["promote"].get("params") or {})}
-    return [Wanted(promoted_name(sweep.name), sweep.promoted, point=point, sweep=sweep.name, role=Role.PROMOTED)]
+    return [DesiredJob(promoted_name(sweep.name), sweep.promoted, point=point, sweep=sweep.name, role=Role.PROMOTED)]
 
 
 def failed_early(sweep: Sweep, trials: Sequence[Run]) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
-from controller.model.queue import Sighting
+from controller.model.queue import QueueEntry
 from controller.model.run import Run
-from controller.plan.seen import Cancel, Revoke, Step
+from controller.plan.observation import Cancel, Revoke, Step
+from controller.protocol import files
 from controller.reconcile import orders
 from controller.reconcile.observe import Queue
 from controller.reconcile.world import World
-from controller.runner import files
 
 log = logging.getLogger("ctl")
 
@@ -29,12 +29,12 @@ def before_commit(planned: Sequence[Planned]) -> list[Planned]:
             done += _write(some)
         except OSError as error:
             log.warning("cannot write %s; ctl will try again", describe_os_error(error))
-            done += [(before, step) for before, step in some if not step.let_go]
+            done += [(before, step) for before, step in some if not step.revocations]
     return done
 
 
 def _write(planned: list[Planned]) -> list[Planned]:
-    orders.revoke(entry for _, step in planned for entry in step.let_go)
+    orders.revoke(entry for _, step in planned for entry in step.revocations)
     outdated = {step.run.id: step.run for _, step in planned if _has_old_policy(step.run)}
     orders.update_policy(outdated.values())
     for before, step in planned:
@@ -63,12 +63,12 @@ async def stop(world: World, actions: Sequence[Revoke | Cancel], queues: dict[Ta
         orders.revoke(each for each in actions if isinstance(each, Revoke))
     except OSError as error:
         log.warning("cannot write %s; ctl will try again", describe_os_error(error))
-    doomed: dict[Target, list[Sighting]] = {}
+    doomed: dict[Target, list[QueueEntry]] = {}
     for each in actions:
         if isinstance(each, Cancel):
-            doomed.setdefault(each.target, []).append(each.sighting)
+            doomed.setdefault(each.target, []).append(each.queue_entry)
     for target, jobs in doomed.items():
         try:
-            await world.backend(target).cancel(jobs, queues[target].sightings if target in queues else [])
+            await world.backend(target).cancel(jobs, queues[target].queue_entries if target in queues else [])
         except Unanswered as error:
             log.warning("%s; ctl will try again", error)

@@ -4,13 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from controller.model.run import Run
 from controller.plan import edits
-from controller.plan.edits import ContextMaker, Edit, Wanted
+from controller.plan.edits import ContextMaker, DesiredJob, Edit
 from controller.reconcile import folders
 from controller.store.store import Store
 
 
 def admit(
-    store: Store, wanted: Sequence[Wanted], present: Mapping[str, Run], choice: str, context: ContextMaker, now: float
+    store: Store,
+    wanted: Sequence[DesiredJob],
+    present: Mapping[str, Run],
+    choice: str,
+    context: ContextMaker,
+    now: float,
 ) -> list[Edit]:
     """Changes nothing itself. `present` holds the current runs, by Job."""
     moving = [each for each in wanted if each.name not in present or not edits.same_work(present[each.name], each)]
@@ -23,7 +28,7 @@ def admit(
     ]
 
 
-def record_aliases(wanted: Sequence[Wanted], made: Sequence[Edit]) -> None:
+def record_aliases(wanted: Sequence[DesiredJob], made: Sequence[Edit]) -> None:
     for each, edit in zip(wanted, made, strict=True):
         if edit.effect not in (edits.Effect.NONE, edits.Effect.IN_PLACE, edits.Effect.MOVED):
             folders.point_to(each, edit.run)

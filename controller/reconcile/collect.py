@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from controller.model import resolve
 from controller.model.errors import describe_os_error
 from controller.model.run import OVER, Event, Run, Tombstone
+from controller.protocol import checkpoints, files
+from controller.protocol.codec import encode
+from controller.protocol.order import read_order
+from controller.protocol.shared_dir import SharedDir
 from controller.reconcile import folders
-from controller.reconcile.ledger import Ledger
-from controller.runner import checkpoints, files
-from controller.runner.codec import encode
-from controller.runner.depot import Depot
-from controller.runner.order import read_order
+from controller.reconcile.cache import Cache
 from controller.sources import snapshot
 from controller.store.locks import Busy, locked
 from controller.store.store import Store
@@ -36,7 +36,7 @@ def collect_expired(store: Store, now: float, limit: int = _AT_ONCE) -> list[Run
     if not store.runs.expired(now, 1):
         return []
     with store.writing():  # so that nobody retries a run between our look and its removal
-        buried = [run for run in expired(store, now, limit) if _bury(run)]
+        buried = [run for run in expired(store, now, limit) if _replace_with_tombstone(run)]
         if buried:
             events = [
                 Event(now, "job", run.job, "Collected", f"removed {run.folder.path}", run.sweep) for run in buried
@@ -45,35 +45,35 @@ def collect_expired(store: Store, now: float, limit: int = _AT_ONCE) -> list[Run
     return buried
 
 
-def purge(ledger: Ledger) -> list[Run]:
+def purge(cache: Cache) -> list[Run]:
     """The runs of Jobs deleted with --purge, once they have stopped."""
-    doomed = [run for run in ledger.runs.values() if run.purge and run.phase in OVER and not run.submission]
+    doomed = [run for run in cache.runs.values() if run.purge and run.phase in OVER and not run.submission]
     if doomed:
-        with ledger.transaction():
-            doomed = [run for run in doomed if ledger.runs[run.id] == run]
+        with cache.transaction():
+            doomed = [run for run in doomed if cache.runs[run.id] == run]
             folders.erase(doomed)
-            ledger.forget(doomed)
+            cache.forget(doomed)
     return doomed
 
 
-def _bury(run: Run) -> bool:
+def _replace_with_tombstone(run: Run) -> bool:
     assert run.verdict and run.finished
     try:
         files.write_json(
             run.folder.tombstone, encode(Tombstone(run.verdict, run.finished, run.attempts, run.score)), durable=True
         )
-        folders.throw_away(run.folder, run.context.depot)
+        folders.throw_away(run.folder, run.context.shared_dir)
     except OSError as error:
         log.warning("cannot collect %s: %s", run.id, describe_os_error(error))
         return False
     return True
 
 
-def empty_trash(depots: list[Depot]) -> None:
-    for depot in depots:
-        for name in files.names(depot.trash):
+def empty_trash(shared_dirs: list[SharedDir]) -> None:
+    for shared_dir in shared_dirs:
+        for name in files.names(shared_dir.trash):
             try:
-                files.remove(f"{depot.trash}/{name}", inside=depot.path)
+                files.remove(f"{shared_dir.trash}/{name}", inside=shared_dir.path)
             except OSError as error:
                 log.warning("cannot remove %s", describe_os_error(error))
 
@@ -87,22 +87,26 @@ def surplus_checkpoints(store: Store) -> Iterator[tuple[str, Run]]:
             yield from ((path, run) for path in checkpoints.surplus(found, rules.keep, run.folder.path))
 
 
-def clean_depots(store: Store, now: float, *, dry_run: bool = False) -> list[str]:
+def clean_shared_dirs(store: Store, now: float, *, dry_run: bool = False) -> list[str]:
     """Remove the snapshots, environments and orders that no run needs. Returns the snapshots."""
     with contextlib.suppress(Busy), locked(store.workspace.apply_lock, patience=0):  # an apply may be about to use one
         needed, born = _needed(store), store.get("born", now)
         removed = []
-        for depot in store.depots:
-            for path, written in _stock(depot):
-                is_snapshot = path.startswith(f"{depot.snapshots}/")
-                wait = _ORDER_SECONDS if path.startswith((f"{depot.path}/orders/", f"{depot.path}/output/")) else 0
+        for shared_dir in store.shared_dirs:
+            for path, written in _stored_files(shared_dir):
+                is_snapshot = path.startswith(f"{shared_dir.snapshots}/")
+                wait = (
+                    _ORDER_SECONDS
+                    if path.startswith((f"{shared_dir.path}/orders/", f"{shared_dir.path}/output/"))
+                    else 0
+                )
                 # What is older than the database may belong to a job that it has never heard of.
                 if path in needed or not born <= written <= now - wait:
                     continue
                 if is_snapshot:
                     removed.append(path)
                 if not dry_run:
-                    snapshot.discard(path) if is_snapshot else files.remove(path, inside=depot.path)
+                    snapshot.discard(path) if is_snapshot else files.remove(path, inside=shared_dir.path)
         if not dry_run:
             store.runs.forget_retired(now - _RETIRED_SECONDS)
         return removed
@@ -113,20 +117,20 @@ def _needed(store: Store) -> set[str]:
     runs, sweeps = store.runs.unfinished(), store.sweeps.all().values()
     contexts = {run.context for run in runs} | {sweep.context for sweep in sweeps}
     needed = {path for context in contexts for path in (context.environment, context.snapshot)}
-    needed |= {sweep.context.depot.pool(sweep.name) for sweep in sweeps}
+    needed |= {sweep.context.shared_dir.pool(sweep.name) for sweep in sweeps}
     needed |= {run.submission.target.address for run in runs if run.submission}
-    for depot, token in {(run.context.depot, run.submission.token) for run in runs if run.submission}:
-        needed |= {depot.order(token), depot.output(token)}
-        if order := read_order(depot.order(token)):  # it may be older than its run's present context
-            project = order.launch.project.removeprefix(f"{depot.snapshots}/").partition("/")[0]
-            needed |= {order.environment, f"{depot.snapshots}/{project}"}
+    for shared_dir, token in {(run.context.shared_dir, run.submission.token) for run in runs if run.submission}:
+        needed |= {shared_dir.order(token), shared_dir.output(token)}
+        if order := read_order(shared_dir.order(token)):  # it may be older than its run's present context
+            project = order.launch.project.removeprefix(f"{shared_dir.snapshots}/").partition("/")[0]
+            needed |= {order.environment, f"{shared_dir.snapshots}/{project}"}
     return needed
 
 
-def _stock(depot: Depot) -> Iterator[tuple[str, float]]:
+def _stored_files(shared_dir: SharedDir) -> Iterator[tuple[str, float]]:
     for kind in ("orders", "output", "environments", "pools", "code"):
-        for name in files.names(f"{depot.path}/{kind}"):
-            path = f"{depot.path}/{kind}/{name}"
+        for name in files.names(f"{shared_dir.path}/{kind}"):
+            path = f"{shared_dir.path}/{kind}/{name}"
             with contextlib.suppress(FileNotFoundError):
                 if kind != "code" or name.endswith(".json"):
                     yield path.removesuffix(".json") if kind == "code" else path, os.lstat(path).st_mtime

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from controller.model.definition import Origin
 from controller.model.run import Run, Tombstone
 from controller.plan.attempts import final_numbers
-from controller.plan.edits import Home, Wanted, same_work
-from controller.plan.seen import Records
-from controller.runner import files
-from controller.runner.codec import decode
-from controller.runner.depot import Depot
-from controller.runner.folder import RunFolder
+from controller.plan.edits import DesiredJob, RunLocation, same_work
+from controller.plan.observation import Records
+from controller.protocol import files
+from controller.protocol.codec import decode
+from controller.protocol.run_folder import RunFolder
+from controller.protocol.shared_dir import SharedDir
 from controller.store.store import Store
 
 _WORTH_LISTING = 20  # runs; beyond that, one listing is cheaper than a lookup for each
 
 
-class Census:
+class FolderIndex:
     """Which runs have left something under which roots."""
 
     def __init__(self, expected: int) -> None:
@@ -45,7 +45,7 @@ def read_records(run: Run, state: str) -> Records:
     tombstone = decode(Tombstone, data) if (data := files.read_json(folder.tombstone)) else None
     tags = {each.token[:6] for each in (*attempts, *(tombstone.attempts if tombstone else ())) if each.token}
     is_shared = not folder.root.startswith(f"{state}/")
-    owners = (workspace_of(Depot(folder.root, tag)) for tag in tags - {run.context.tag} if is_shared)
+    owners = (workspace_of(SharedDir(folder.root, tag)) for tag in tags - {run.context.tag} if is_shared)
     return Records(
         attempts, tombstone, next((each for each in owners if each and os.path.exists(f"{each}/ctl.db")), "")
     )
@@ -58,12 +58,12 @@ def is_same_project(old: Origin, new: Origin) -> bool:
     return not old.source and not new.source and (old.file == new.file or not os.path.exists(old.file or old.project))
 
 
-def find_homes(store: Store, wanted: Sequence[Wanted]) -> list[Home]:
-    census, homes = Census(len(wanted)), []
+def find_homes(store: Store, wanted: Sequence[DesiredJob]) -> list[RunLocation]:
+    index, homes = FolderIndex(len(wanted)), []
     for each in wanted:
         roots, natural = each.definition.roots, each.natural_id
-        run_id = next(filter(None, (census.alias(root, natural) for root in roots)), natural)
-        homes.append(Home(run_id, next((root for root in roots if census.has_run(root, run_id)), roots[0])))
+        run_id = next(filter(None, (index.alias(root, natural) for root in roots)), natural)
+        homes.append(RunLocation(run_id, next((root for root in roots if index.has_run(root, run_id)), roots[0])))
     known = store.runs.by_id(home.id for home in homes)
     return [
         _return_to(store, each, known[home.id]) if home.id in known else home
@@ -71,7 +71,7 @@ def find_homes(store: Store, wanted: Sequence[Wanted]) -> list[Home]:
     ]
 
 
-def _return_to(store: Store, wanted: Wanted, earlier: Run) -> Home:
+def _return_to(store: Store, wanted: DesiredJob, earlier: Run) -> RunLocation:
     """The id may have gone to other work since: through --keep-run, or to another project's Job of this name."""
 
     def is_mine(run: Run) -> bool:
@@ -84,20 +84,20 @@ def _return_to(store: Store, wanted: Wanted, earlier: Run) -> Home:
         if is_mine(earlier)
         else max(filter(is_mine, store.runs.of_job(wanted.name)), key=lambda run: run.created, default=None)
     )
-    return Home(mine.id, mine.context.root, mine) if mine else fresh_home(store, wanted)
+    return RunLocation(mine.id, mine.context.root, mine) if mine else fresh_home(store, wanted)
 
 
-def fresh_home(store: Store, wanted: Wanted) -> Home:
+def fresh_home(store: Store, wanted: DesiredJob) -> RunLocation:
     """For a rerun: an id that no run of this spec has had."""
-    census, roots = Census(1), wanted.definition.roots
+    index, roots = FolderIndex(1), wanted.definition.roots
     taken = {run.id for run in store.runs.of_job(wanted.name)}
     ids = (f"{wanted.natural_id}-{number}" for number in range(2, 1 << 30))
-    return Home(
-        next(each for each in ids if each not in taken and not any(census.has_run(r, each) for r in roots)), roots[0]
+    return RunLocation(
+        next(each for each in ids if each not in taken and not any(index.has_run(r, each) for r in roots)), roots[0]
     )
 
 
-def point_to(wanted: Wanted, run: Run) -> None:
+def point_to(wanted: DesiredJob, run: Run) -> None:
     """After a rerun or --keep-run, a spec's run has another id than the spec gives. An alias says which."""
     if run.id != wanted.natural_id:
         for root in {run.context.root, wanted.definition.roots[0]}:
@@ -108,33 +108,33 @@ def erase(runs: Iterable[Run]) -> None:
     """Remove every trace, so that the same spec would run anew."""
     ids: dict[str, set[str]] = {}
     for run in runs:
-        throw_away(run.folder, run.context.depot)
+        throw_away(run.folder, run.context.shared_dir)
         files.discard(run.folder.tombstone)
         ids.setdefault(run.context.root, set()).add(run.id)
     for root, erased in ids.items():
-        census = Census(1)
+        index = FolderIndex(1)
         for name in files.names(f"{root}/.ctl/aliases"):
-            if census.alias(root, name) in erased:
+            if index.alias(root, name) in erased:
                 files.discard(_alias_path(root, name))
 
 
-def throw_away(folder: RunFolder, depot: Depot) -> None:
+def throw_away(folder: RunFolder, shared_dir: SharedDir) -> None:
     """One rename, so that a run is never seen half removed. The trash is emptied outside any transaction."""
     if os.path.lexists(folder.path):
-        os.makedirs(depot.trash, exist_ok=True)
-        os.rename(folder.path, f"{depot.trash}/{folder.id}.{os.urandom(4).hex()}")
+        os.makedirs(shared_dir.trash, exist_ok=True)
+        os.rename(folder.path, f"{shared_dir.trash}/{folder.id}.{os.urandom(4).hex()}")
 
 
-def workspace_of(depot: Depot) -> str:
-    return str((files.read_json(f"{depot.path}/owner.json") or {}).get("state", ""))
+def workspace_of(shared_dir: SharedDir) -> str:
+    return str((files.read_json(f"{shared_dir.path}/owner.json") or {}).get("state", ""))
 
 
-def open_depot(depot: Depot, state: str) -> None:
-    if workspace_of(depot) != state or not os.path.isdir(depot.inbox):
-        os.makedirs(os.path.dirname(depot.path), exist_ok=True)
-        os.makedirs(depot.path, mode=0o700, exist_ok=True)
-        os.makedirs(depot.inbox, exist_ok=True)
-        files.write_json(f"{depot.path}/owner.json", {"state": state})
+def open_shared_dir(shared_dir: SharedDir, state: str) -> None:
+    if workspace_of(shared_dir) != state or not os.path.isdir(shared_dir.inbox):
+        os.makedirs(os.path.dirname(shared_dir.path), exist_ok=True)
+        os.makedirs(shared_dir.path, mode=0o700, exist_ok=True)
+        os.makedirs(shared_dir.inbox, exist_ok=True)
+        files.write_json(f"{shared_dir.path}/owner.json", {"state": state})
 
 
 def _alias_path(root: str, natural_id: str) -> str:

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator
 
 from controller.model.definition import Target
 from controller.model.errors import CtlError, LeaseLost, StoreError
+from controller.protocol import files
 from controller.reconcile import notify
-from controller.reconcile.ledger import Ledger
+from controller.reconcile.cache import Cache
 from controller.reconcile.passes import Pass, Summary
 from controller.reconcile.world import World
-from controller.runner import files
-from controller.store.lease import RENEW_SECONDS, Lease, Tenure
+from controller.store.lease import RENEW_SECONDS, Lease, LeaseRecord
 from controller.store.store import Store
 
 log = logging.getLogger("ctl")
@@ -24,7 +24,7 @@ _IDLE_SECONDS = 3600.0
 _BURST, _SECONDS_PER_QUERY = 10, 3.0
 
 
-class Allowance:
+class QueryRateLimit:
     """Queries to Slurm: a few in quick succession, so that one run is followed closely, but few over time."""
 
     def __init__(self) -> None:
@@ -45,10 +45,10 @@ class Controller:
         self.store = store
         self.world = World(store.workspace)
         self.lease = Lease(store, self.world.now)
-        self.ledger = Ledger(store, self.lease, self.world.now)
+        self.cache = Cache(store, self.lease, self.world.now)
         self.summary = Summary(None, True, set(), [])
         self._interval = interval
-        self._allowance = Allowance()
+        self._rate_limit = QueryRateLimit()
         self._inboxes = self._find_inboxes()
         self._due = self._rested = 0.0  # on the monotonic clock, which does not jump
 
@@ -69,9 +69,9 @@ class Controller:
         self._inboxes = self._find_inboxes()
         noted = self._take_notes() | self.summary.unread
         self.summary = self.summary._replace(unread=noted)
-        may_ask = self._allowance.spend if asking else lambda target: not target.is_slurm
+        may_ask = self._rate_limit.spend if asking else lambda target: not target.is_slurm
         async with self._renewing():
-            self.summary = await Pass(self.world, self.ledger, noted, acting=acting, may_ask=may_ask).run()
+            self.summary = await Pass(self.world, self.cache, noted, acting=acting, may_ask=may_ask).run()
         end = time.monotonic()
         # Resting as long as it worked leaves the database free for others half of the time.
         self._rested = end + min(max(TICK, end - start), 5)
@@ -81,7 +81,7 @@ class Controller:
         self._due = max(end + wait, self._rested)
         return self.summary
 
-    async def try_pass(self, *, acting: bool = True, asking: bool = True) -> Tenure | None:
+    async def try_pass(self, *, acting: bool = True, asking: bool = True) -> LeaseRecord | None:
         """One pass with a lease of its own. Returns whoever holds the lease instead."""
         if other := self.lease.acquire():
             return other
@@ -94,7 +94,7 @@ class Controller:
 
     async def serve(self) -> None:
         """Until cancelled. The caller has acquired the lease."""
-        courier = asyncio.create_task(self.deliver_notices())
+        notifier = asyncio.create_task(self.deliver_notices())
         trouble = ""
         try:
             async with self._renewing():
@@ -103,7 +103,7 @@ class Controller:
                         trouble = _report(await self._guarded_pass(), trouble)
                     await asyncio.sleep(TICK if self.summary.is_busy else 2 * TICK)
         finally:
-            courier.cancel()
+            notifier.cancel()
 
     async def _guarded_pass(self) -> str:
         """What is wrong, if anything. A service outlasts every trouble but a successor."""
@@ -143,7 +143,7 @@ class Controller:
             task.cancel()
 
     def _find_inboxes(self) -> list[str]:
-        return [self.store.workspace.inbox, *(depot.inbox for depot in self.store.depots)]
+        return [self.store.workspace.inbox, *(shared_dir.inbox for shared_dir in self.store.shared_dirs)]
 
     def _take_notes(self) -> set[str]:
         """Removed before the folders are read, so that a note that comes meanwhile is not lost."""

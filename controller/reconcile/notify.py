@@ -5,8 +5,8 @@ import time
 
 from controller.model.run import Event
 from controller.plan.notices import Notice
-from controller.runner.program import absolute
-from controller.store.store import Letter, Store
+from controller.protocol.files import absolute
+from controller.store.store import OutboxItem, Store
 
 _TRIES = 15  # about nine hours
 _FIRST_WAIT, _LONGEST_WAIT = 5.0, 5400.0
@@ -23,14 +23,14 @@ async def deliver(store: Store) -> float | None:
         due = [each for each in store.outbox() if not now < each.due <= now + _LONGEST_WAIT + _TIMEOUT][:_AT_ONCE]
         for number, _, tries, _ in due:
             store.postpone(number, now + _TIMEOUT + min(_FIRST_WAIT * (2**tries - 1), _LONGEST_WAIT))
-    queues: dict[str, list[Letter]] = {}
+    queues: dict[str, list[OutboxItem]] = {}
     for each in due:
         queues.setdefault(repr(each.notice.webhook), []).append(each)
     await asyncio.gather(*(_in_order(store, notices) for notices in queues.values()))
     return min((when for _, when, _, _ in store.outbox()), default=None)
 
 
-async def _in_order(store: Store, notices: list[Letter]) -> None:
+async def _in_order(store: Store, notices: list[OutboxItem]) -> None:
     problem = ""
     for number, _, tries, notice in notices:
         problem = problem or await _post(notice)

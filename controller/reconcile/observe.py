@@ -6,27 +6,27 @@ from functools import cached_property
 
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
-from controller.model.queue import UNLISTED, Sighting, array_id
+from controller.model.queue import UNLISTED, QueueEntry, array_id
 from controller.model.run import Phase, Run, Submission
 from controller.plan import submissions
+from controller.plan.observation import Observation, Records, UntrackedJob
 from controller.plan.runs import needs_records
-from controller.plan.seen import Records, Seen, Stray
-from controller.reconcile.folders import Census
+from controller.protocol import files
+from controller.protocol.codec import decode
+from controller.protocol.order import Order, read_order
+from controller.protocol.shared_dir import SharedDir
+from controller.reconcile.folders import FolderIndex
 from controller.reconcile.world import World
-from controller.runner import files
-from controller.runner.codec import decode
-from controller.runner.depot import Depot
-from controller.runner.order import Order, read_order
 
 
 class Queue:
     """One scheduler's answer."""
 
-    def __init__(self, sightings: list[Sighting], time: float) -> None:
-        self.sightings = sightings
+    def __init__(self, queue_entries: list[QueueEntry], time: float) -> None:
+        self.queue_entries = queue_entries
         self.time = time
 
-    def find(self, submission: Submission) -> Sighting | None:
+    def find(self, submission: Submission) -> QueueEntry | None:
         """By token as well as id, since a slurmctld that was killed gives the same ids out again."""
         found = self._by_id.get(submission.job_id)
         if found and found.token == submission.token:
@@ -41,20 +41,20 @@ class Queue:
     def knows_array(self, submission: Submission) -> bool:
         return (submission.token, array_id(submission.job_id)) in self._arrays
 
-    def _by_token(self, submission: Submission) -> Sighting | None:
+    def _by_token(self, submission: Submission) -> QueueEntry | None:
         return self._by_task.get((submission.token, submission.task))
 
     @cached_property
-    def _by_id(self) -> dict[str, Sighting]:
-        return {each.job_id: each for each in self.sightings}
+    def _by_id(self) -> dict[str, QueueEntry]:
+        return {each.job_id: each for each in self.queue_entries}
 
     @cached_property
-    def _by_task(self) -> dict[tuple[str, int | None], Sighting]:
-        return {each[:2]: each for each in sorted(self.sightings, key=lambda each: each.is_live)}
+    def _by_task(self) -> dict[tuple[str, int | None], QueueEntry]:
+        return {each[:2]: each for each in sorted(self.queue_entries, key=lambda each: each.is_live)}
 
     @cached_property
     def _arrays(self) -> set[tuple[str, str]]:
-        return {(each.token, array_id(each.job_id)) for each in self.sightings if each.task is not None}
+        return {(each.token, array_id(each.job_id)) for each in self.queue_entries if each.task is not None}
 
 
 class Observer:
@@ -63,7 +63,7 @@ class Observer:
     def __init__(self, world: World) -> None:
         self.queues: dict[Target, Queue] = {}
         self.failures: dict[Target, str] = {}
-        self.strays: dict[str, list[Stray]] = {}
+        self.untracked: dict[str, list[UntrackedJob]] = {}
         self.unreadable: dict[str, str] = {}
         self._world = world
         self._searched: set[Target] = set()
@@ -78,34 +78,36 @@ class Observer:
                     self.failures[target] = str(error)
 
     @property
-    def answers(self) -> dict[Target, list[Sighting]]:
-        return {target: queue.sightings for target, queue in self.queues.items()}
+    def answers(self) -> dict[Target, list[QueueEntry]]:
+        return {target: queue.queue_entries for target, queue in self.queues.items()}
 
-    def sighting(self, run: Run) -> Sighting | None:
+    def queue_entry(self, run: Run) -> QueueEntry | None:
         queue = self.queues.get(run.submission.target) if run.submission else None
         return queue.find(run.submission) if queue and run.submission else None
 
-    def find_strays(self, runs: Iterable[Run], depots: Sequence[Depot]) -> None:
+    def find_untracked(self, runs: Iterable[Run], shared_dirs: Sequence[SharedDir]) -> None:
         """Live jobs that are nobody's submission. They are ours only if we hold their order."""
         # Each answer is searched once, before this pass has changed who owns what.
         fresh = [queue for target, queue in self.queues.items() if target not in self._searched]
         self._searched |= self.queues.keys()
-        owned = {self.sighting(run) for run in runs if run.submission} if fresh else set()
+        owned = {self.queue_entry(run) for run in runs if run.submission} if fresh else set()
         for queue in fresh:
             for job in (
-                each for each in queue.sightings if each not in owned and each.is_live and each.task != UNLISTED
+                each for each in queue.queue_entries if each not in owned and each.is_live and each.task != UNLISTED
             ):
-                if order := self._order(job.token, job.task, depots):
+                if order := self._order(job.token, job.task, shared_dirs):
                     entry = order.entry(job.task)
                     adopted = decode(Submission, order.basis)._replace(
                         task=job.task, job_id=job.job_id, after=entry.closed
                     )
-                    self.strays.setdefault(entry.run, []).append(Stray(job, adopted._replace(policy=""), entry.stop))
+                    self.untracked.setdefault(entry.run, []).append(
+                        UntrackedJob(job, adopted._replace(policy=""), entry.stop)
+                    )
 
-    async def look(self, runs: Sequence[Run], noted: set[str]) -> list[Seen]:
+    async def look(self, runs: Sequence[Run], noted: set[str]) -> list[Observation]:
         """Folders are read after the query, so that they are at least as new as its answer."""
-        census = Census(sum(not run.checked for run in runs))
-        seen = [self._look(run, run.id in noted, census) for run in runs]
+        index = FolderIndex(sum(not run.checked for run in runs))
+        seen = [self._look(run, run.id in noted, index) for run in runs]
         gone = [at for at, run in enumerate(runs) if _has_ended_unexplained(run, seen[at])]
         for target in {own.target for at in gone if (own := runs[at].submission)}:
             owns = {at: own for at in gone if (own := runs[at].submission) and own.target == target}
@@ -117,52 +119,54 @@ class Observer:
                 seen[at] = seen[at]._replace(accounted=row, array_known=known)
         return seen
 
-    def _look(self, run: Run, noted: bool, census: Census) -> Seen:
+    def _look(self, run: Run, noted: bool, index: FolderIndex) -> Observation:
         queue = self.queues.get(run.submission.target if run.submission else run.definition.target)
-        sighting, strays = self.sighting(run), tuple(self.strays.get(run.id, ()))
-        strays = tuple(each for each in strays if each.sighting != sighting)  # adopted earlier in this pass
+        queue_entry, untracked = self.queue_entry(run), tuple(self.untracked.get(run.id, ()))
+        untracked = tuple(each for each in untracked if each.queue_entry != queue_entry)  # adopted earlier in this pass
         records = None
         try:
-            if not run.checked and not noted and not census.has_run(run.context.root, run.id):
+            if not run.checked and not noted and not index.has_run(run.context.root, run.id):
                 records = Records()
-            elif noted or strays or not run.checked or (queue and needs_records(run, sighting)):
+            elif noted or untracked or not run.checked or (queue and needs_records(run, queue_entry)):
                 records = self._world.records(run)
         except OSError as error:  # without its records, nothing can be concluded about a run
             self.unreadable[run.id] = describe_os_error(error)
-            return Seen()
+            return Observation()
         output = ""
-        if run.submission and sighting and not sighting.is_live and sighting.exit_code > 1:
-            output = " ".join(files.last_lines(run.context.depot.output(run.submission.token), 2))
-        seen = Seen(queue.time if queue else None, sighting, strays=strays, records=records, output=output[-400:])
+        if run.submission and queue_entry and not queue_entry.is_live and queue_entry.exit_code > 1:
+            output = " ".join(files.last_lines(run.context.shared_dir.output(run.submission.token), 2))
+        seen = Observation(
+            queue.time if queue else None, queue_entry, untracked=untracked, records=records, output=output[-400:]
+        )
         last = records.attempts[-1] if records and records.attempts and not run.submission else None
-        if last and last.outcome is None and (order := self._order(last.token, last.task, [run.context.depot])):
+        if last and last.outcome is None and (order := self._order(last.token, last.task, [run.context.shared_dir])):
             return seen._replace(we_cancelled=order.entry(last.task).cancelled)
         return seen
 
-    def _order(self, token: str, task: int | None, depots: Sequence[Depot]) -> Order | None:
+    def _order(self, token: str, task: int | None, shared_dirs: Sequence[SharedDir]) -> Order | None:
         """Read once a pass, since an array's tasks share one."""
         if token not in self._orders:
-            self._orders[token] = _find_order(token, depots)
+            self._orders[token] = _find_order(token, shared_dirs)
         order = self._orders[token]
         return order if order and (task or 0) < len(order.entries) else None
 
 
-def _has_ended_unexplained(run: Run, seen: Seen) -> bool:
+def _has_ended_unexplained(run: Run, seen: Observation) -> bool:
     own = run.submission
     if own is None or seen.answered is None or not own.job_id[:1].isalnum() or run.phase is Phase.SUCCEEDED:
         return False
-    if seen.sighting and seen.sighting.is_live:
+    if seen.queue_entry and seen.queue_entry.is_live:
         return False
     run = run._replace(attempts=seen.records.attempts if seen.records else ())
-    if seen.sighting:
-        return submissions.may_be_slurms_cancel(run, seen.sighting)
+    if seen.queue_entry:
+        return submissions.may_be_slurms_cancel(run, seen.queue_entry)
     last = submissions.own_attempt(run, own)
     return last is None or last.outcome != "Succeeded"
 
 
-def _find_order(token: str, depots: Sequence[Depot]) -> Order | None:
-    for depot in depots:
+def _find_order(token: str, shared_dirs: Sequence[SharedDir]) -> Order | None:
+    for shared_dir in shared_dirs:
         with contextlib.suppress(OSError):
-            if token.startswith(depot.tag) and (order := read_order(depot.order(token))):
+            if token.startswith(shared_dir.tag) and (order := read_order(shared_dir.order(token))):
                 return order
     return None

@@ -8,10 +8,10 @@ from controller.model import resolve
 from controller.model.queue import Batch, slurm_name
 from controller.model.run import Role, Run, Submission
 from controller.plan.batches import Group
-from controller.plan.seen import Revoke
-from controller.runner import files
-from controller.runner.codec import Doc, encode
-from controller.runner.order import FORMAT, Entry, Order, read_order, write_order
+from controller.plan.observation import Revoke
+from controller.protocol import files
+from controller.protocol.codec import Doc, encode
+from controller.protocol.order import FORMAT, Entry, Order, read_order, write_order
 
 
 def compose(
@@ -19,7 +19,7 @@ def compose(
 ) -> tuple[Order, Batch]:
     """Touches nothing, so `ctl render` uses it too. The batch comes without its environment."""
     run, token = group.runs[0], submission.token
-    definition, context, depot = run.definition, run.context, run.context.depot
+    definition, context, shared_dir = run.definition, run.context, run.context.shared_dir
     launch = resolve.launch(definition, context, run.point, after)
     if run.role is Role.POOL:
         launch = launch._replace(command=start_script(runner, *launch.command))
@@ -30,10 +30,10 @@ def compose(
         token=token,
         name=slurm_name(run.sweep if group.is_array else run.job, token),
         request=request._replace(exclude=",".join(filter(None, (request.exclude, *avoid)))),
-        script=start_script(runner, "slurm" if definition.target.is_slurm else "local", depot.order(token)),
-        order=depot.order(token),
-        output=depot.output(token),
-        directory=depot.root,
+        script=start_script(runner, "slurm" if definition.target.is_slurm else "local", shared_dir.order(token)),
+        order=shared_dir.order(token),
+        output=shared_dir.output(token),
+        directory=shared_dir.root,
         environment={},
         size=len(group.runs) if group.is_array else 0,
         throttle=group.throttle,
@@ -48,8 +48,8 @@ def publish(order: Order, batch: Batch) -> None:
 
 def revoke(revoked: Iterable[Revoke]) -> None:
     marks: dict[str, dict[int, Doc]] = {}
-    for depot, token, task, cancelling in revoked:
-        mark = marks.setdefault(depot.order(token), {}).setdefault(task or 0, {"stop": True})
+    for shared_dir, token, task, cancelling in revoked:
+        mark = marks.setdefault(shared_dir.order(token), {}).setdefault(task or 0, {"stop": True})
         if cancelling:
             mark["cancelled"] = True
     for path, by_task in marks.items():
@@ -60,7 +60,9 @@ def revoke(revoked: Iterable[Revoke]) -> None:
 
 
 def update_policy(runs: Iterable[Run]) -> None:
-    for path, run in {run.context.depot.order(run.submission.token): run for run in runs if run.submission}.items():
+    for path, run in {
+        run.context.shared_dir.order(run.submission.token): run for run in runs if run.submission
+    }.items():
         if (order := read_order(path)) and order.policy != (policy := resolve.policy(run.definition)):
             write_order(path, order._replace(policy=policy))
 

@@ -9,19 +9,18 @@ from controller.model.definition import Target
 from controller.model.run import Phase, Run
 from controller.plan import runs as planner
 from controller.plan import status
-from controller.plan.lull import Lull
-from controller.plan.seen import Seen, Step, Surroundings
+from controller.plan.observation import Observation, Prerequisites, Step
+from controller.protocol.codec import Doc
+from controller.protocol.order import Policy
 from controller.reconcile import act, collect, sweeps
-from controller.reconcile.ledger import Ledger
+from controller.reconcile.cache import Cache
 from controller.reconcile.observe import Observer
 from controller.reconcile.submit import Submitter
 from controller.reconcile.world import World
-from controller.runner.codec import Doc, decode, encode
-from controller.runner.order import Policy
 
 log = logging.getLogger("ctl")
 
-_ALONE = Surroundings()
+_NO_PREREQUISITES = Prerequisites()
 _ROUNDS = 4  # a result leads to a new trial or frees a Job that comes after, which is then planned in its turn
 _HOUSEKEEPING_SECONDS = 3600.0
 
@@ -39,14 +38,14 @@ class Pass:
     def __init__(
         self,
         world: World,
-        ledger: Ledger,
+        cache: Cache,
         noted: Iterable[str] = (),
         *,
         acting: bool = True,
         may_ask: Callable[[Target], bool] = lambda _: True,
     ) -> None:
         self._world = world
-        self._ledger = ledger
+        self._cache = cache
         self._noted = set(noted)
         self._acting = acting
         self._may_ask = may_ask
@@ -56,43 +55,41 @@ class Pass:
         self._wakes: dict[str, float | None] = {}
         self._policies: dict[str, Policy] = {}
         self._unread: set[str] = set()
-        self._lull: Lull | None = None
 
     async def run(self) -> Summary:
-        ledger = self._ledger
-        with ledger.store.reading():
-            revision, stored = ledger.store.revision, ledger.store.get("pass", {}).get("lull")
-        is_lull = stored is not None and await self._lasts(decode(Lull, stored), revision)
-        if not is_lull:
-            ledger.refresh()
-            revision = ledger.revision
+        cache = self._cache
+        cache.refresh()
+        revision = cache.revision
+        if not await self._is_as_last_time():
             await self._work()
         if self._acting:
-            await self._collect(purging=not is_lull)
-        ledger.record_pass(self._record(revision))
-        ledger.tidy()
+            await self._collect()
+        cache.record_pass(self._record(revision))
+        cache.tidy()
         return self._summary()
 
-    async def _lasts(self, lull: Lull, revision: int) -> bool:
-        if lull.revision == revision and not self._noted and not self._ledger.stirred:
-            await self._ask(set(lull.targets))
-            if Lull.of(revision, self._observer.answers) == lull:
-                self._lull = lull
-        return self._lull is not None
+    async def _is_as_last_time(self) -> bool:
+        """Return whether the last pass had nothing to plan, and neither the store nor the queue has changed since."""
+        cache = self._cache
+        if cache.quiet_answers is None or self._noted or cache.changed_sweeps:
+            return False
+        await self._ask(set(cache.quiet_answers))
+        return self._observer.answers == cache.quiet_answers
 
     async def _work(self) -> None:
-        ledger, observer = self._ledger, self._observer
-        ledger.load(self._noted)
+        cache, observer = self._cache, self._observer
+        cache.quiet_answers = None
+        cache.load(self._noted)
         self._advance_sweeps(edited_only=True)
-        active = [run for run in ledger.runs.values() if run.is_active or run.id in self._noted]
+        active = [run for run in cache.runs.values() if run.is_active or run.id in self._noted]
         await self._query(active)
-        if restless := self._worth_planning(active):
-            await self._reconcile(restless)
+        if changed := self._worth_planning(active):
+            await self._reconcile(changed)
         elif not observer.failures and not self._denied:
-            self._lull = Lull.of(ledger.revision, observer.answers)
+            cache.quiet_answers = observer.answers
         for _ in range(_ROUNDS):
-            again = [ledger.runs[each] for each in sorted(self._advance_sweeps() | self._unblocked())]
-            if not again and not ledger.stirred:
+            again = [cache.runs[each] for each in sorted(self._advance_sweeps() | self._unblocked())]
+            if not again and not cache.changed_sweeps:
                 break
             await self._query(again)
             await self._reconcile(again)
@@ -100,11 +97,12 @@ class Pass:
         self._advance_sweeps()
 
     async def _reconcile(self, runs: list[Run]) -> None:
-        observer, around = self._observer, self._surroundings(runs)
+        observer, prerequisites = self._observer, self._prerequisites(runs)
         seen = await observer.look(runs, self._noted)
         now = self._world.now()
         planned = [
-            (run, self._plan(run, each, around.get(run.id, _ALONE), now)) for run, each in zip(runs, seen, strict=True)
+            (run, self._plan(run, each, prerequisites.get(run.id, _NO_PREREQUISITES), now))
+            for run, each in zip(runs, seen, strict=True)
         ]
         planned = act.before_commit(planned)
         for before, step in planned:
@@ -118,7 +116,7 @@ class Pass:
             for before, step in planned
             if step.run != before and self._ready.get(before.id, (None,))[0] is not before
         ]
-        stale = self._ledger.commit(changes)
+        stale = self._cache.commit(changes)
         self._unread |= (stale | observer.unreadable.keys()) & self._noted
         self._noted -= {run.id for run in runs}
         if self._acting:
@@ -128,12 +126,12 @@ class Pass:
     async def _query(self, runs: list[Run]) -> None:
         targets = {run.submission.target for run in runs if run.submission}
         others = [run for run in runs if not run.submission and run.definition.target not in targets]
-        around, now = self._surroundings(others), self._world.now()
+        prerequisites, now = self._prerequisites(others), self._world.now()
         for run in others:
-            if run.id in self._noted or planner.needs_queue(run, around.get(run.id, _ALONE), now):
+            if run.id in self._noted or planner.needs_queue(run, prerequisites.get(run.id, _NO_PREREQUISITES), now):
                 targets.add(run.definition.target)
         await self._ask(targets)
-        self._observer.find_strays(self._ledger.runs.values(), self._ledger.store.depots)
+        self._observer.find_untracked(self._cache.runs.values(), self._cache.store.shared_dirs)
 
     async def _ask(self, targets: set[Target]) -> None:
         """Each scheduler is asked once a pass."""
@@ -142,40 +140,40 @@ class Pass:
         await self._observer.query(sorted(targets - self._denied))
 
     def _worth_planning(self, runs: list[Run]) -> list[Run]:
-        observer, ledger = self._observer, self._ledger
-        ledger.load(observer.strays)
-        special = self._noted | observer.strays.keys()
-        chosen = {each: ledger.runs[each] for each in special if each in ledger.runs}
+        observer, cache = self._observer, self._cache
+        cache.load(observer.untracked)
+        special = self._noted | observer.untracked.keys()
+        chosen = {each: cache.runs[each] for each in special if each in cache.runs}
         for run in runs:
             unanswered = (
                 run.submission and run.submission.target not in observer.queues and run.observed == run.generation
             )
-            if not unanswered and not planner.is_quiet(run, observer.sighting(run)):
+            if not unanswered and not planner.is_quiet(run, observer.queue_entry(run)):
                 chosen[run.id] = run
         return sorted(chosen.values(), key=lambda run: (run.created, run.position, run.id))
 
-    def _plan(self, run: Run, seen: Seen, around: Surroundings, now: float) -> Step:
+    def _plan(self, run: Run, seen: Observation, prerequisites: Prerequisites, now: float) -> Step:
         try:
             if run.definition.id not in self._policies:
                 self._policies[run.definition.id] = resolve.policy(run.definition)
-            return planner.plan(run, self._policies[run.definition.id], seen, around, now)
+            return planner.plan(run, self._policies[run.definition.id], seen, prerequisites, now)
         except Exception as error:  # one bad Job never stops the others
             log.exception("cannot plan %s", run.id)
             return Step(run._replace(reason="InternalError", message=f"ctl cannot plan this run: {error!r}"))
 
-    def _surroundings(self, runs: list[Run]) -> dict[str, Surroundings]:
+    def _prerequisites(self, runs: list[Run]) -> dict[str, Prerequisites]:
         waiting = [run for run in runs if not run.submission and run.current and not run.verdict]
         # A run whose submission is about to end may be submitted again in this pass.
         waiting += [run for run in runs if run.submission and "after" in run.definition.spec]
         leaving = {
             run.job: run.id
-            for run in self._ledger.runs.values()
+            for run in self._cache.runs.values()
             if not run.current and (run.submission or run.open_attempt)
         }
         names = {name for run in waiting for name in run.definition.spec.get("after", ())}
-        phases = {name: run.phase for name, run in self._ledger.store.runs.current(names).items()} if names else {}
+        phases = {name: run.phase for name, run in self._cache.store.runs.current(names).items()} if names else {}
         return {
-            run.id: Surroundings(tuple((name, phases.get(name)) for name in run.after), leaving.get(run.job, ""))
+            run.id: Prerequisites(tuple((name, phases.get(name)) for name in run.after), leaving.get(run.job, ""))
             for run in waiting
             if run.job in leaving or "after" in run.definition.spec
         }
@@ -184,26 +182,27 @@ class Pass:
         """Runs that waited for others, which have moved since."""
         waiting = [
             run
-            for run in self._ledger.runs.values()
+            for run in self._cache.runs.values()
             if run.phase is Phase.PENDING and run.reason.startswith(("WaitingFor", "Dependency"))
         ]
-        around, now = self._surroundings(waiting), self._world.now()
+        prerequisites, now = self._prerequisites(waiting), self._world.now()
         return {
             run.id
             for run in waiting
             if run.id not in self._ready
-            and status.of(run, around.get(run.id, _ALONE), now) != (run.phase, run.reason, run.message)
+            and status.of(run, prerequisites.get(run.id, _NO_PREREQUISITES), now)
+            != (run.phase, run.reason, run.message)
         }
 
     def _advance_sweeps(self, *, edited_only: bool = False) -> set[str]:
         changed: set[str] = set()
-        for name in sorted(self._ledger.stirred):
-            sweep = self._ledger.sweep(name)
+        for name in sorted(self._cache.changed_sweeps):
+            sweep = self._cache.sweep(name)
             if sweep is None:
-                self._ledger.stirred.discard(name)
+                self._cache.changed_sweeps.discard(name)
             elif not edited_only or sweep.observed != sweep.generation:
                 try:
-                    changed |= sweeps.advance(self._ledger, name, self._world.now())
+                    changed |= sweeps.advance(self._cache, name, self._world.now())
                 except (OSError, ValueError, ImportError) as error:
                     log.warning("sweep/%s cannot go on: %s; ctl will try again", name, error)
         if changed and not edited_only:
@@ -213,21 +212,21 @@ class Pass:
     async def _submit(self) -> None:
         if self._ready:
             self._wakes |= dict.fromkeys(self._ready)
-            self._wakes["gate"] = await Submitter(self._world, self._ledger, list(self._ready.values())).submit()
-            if any(self._ledger.runs[each].submission for each in self._ready):
+            self._wakes["gate"] = await Submitter(self._world, self._cache, list(self._ready.values())).submit()
+            if any(self._cache.runs[each].submission for each in self._ready):
                 # No runner will tell of a launch that failed, a job that can never start, or one still in doubt.
                 self._wakes["submitted"] = self._world.now() + 3
 
-    async def _collect(self, *, purging: bool) -> None:
-        store, now = self._ledger.store, self._world.now()
+    async def _collect(self) -> None:
+        store, now = self._cache.store, self._world.now()
         try:
-            collected = (collect.purge(self._ledger) if purging else []) + collect.collect_expired(store, now)
+            collected = collect.purge(self._cache) + collect.collect_expired(store, now)
             is_due = abs(now - store.get("housekeeping", 0)) > _HOUSEKEEPING_SECONDS
             if is_due:
                 store.set("housekeeping", now)
-                collect.clean_depots(store, now)
+                collect.clean_shared_dirs(store, now)
             if collected or is_due:
-                await self._world.in_background(collect.empty_trash, store.depots)
+                await self._world.in_background(collect.empty_trash, store.shared_dirs)
         except OSError as error:
             log.warning("cannot collect: %s; ctl will try again", error)
             return
@@ -237,7 +236,6 @@ class Pass:
         """How fresh the status is, and Slurm's estimates, which change too often to store with each run."""
         observer, now = self._observer, self._world.now()
         record: Doc = {"time": now, "unreadable": list(observer.unreadable.values())[:3]}
-        record["lull"] = encode(self._lull) if self._lull and not self._ledger.stirred else None
         if observer.queues or observer.failures:
             record |= {"asked": now, "failure": "; ".join(observer.failures.values())}
             if not observer.failures:
@@ -256,7 +254,7 @@ class Pass:
             wakes = [max(wake, now + 10) for wake in wakes]
         if self._denied or self._unread:
             wakes.append(now + 1)
-        is_busy = self._ledger.store.runs.any_active() or bool(self._ledger.stirred)
+        is_busy = self._cache.store.runs.any_active() or bool(self._cache.changed_sweeps)
         failures = [*self._observer.failures.values(), *self._observer.unreadable.values()]
         return Summary(min(wakes, default=None), is_busy, self._unread, failures)
 

@@ -15,14 +15,14 @@ from controller.model.errors import describe_os_error
 from controller.model.queue import Answer, Batch, Reply
 from controller.model.run import Event, Phase, Role, Run, Submission
 from controller.plan import batches, nodes
-from controller.plan.batches import Gate, Group
+from controller.plan.batches import Group, SubmitLimit
+from controller.protocol import files
+from controller.protocol.budget import Verdict
+from controller.protocol.shared_dir import SharedDir, read_environment
 from controller.reconcile import orders
-from controller.reconcile.folders import open_depot
-from controller.reconcile.ledger import Ledger
+from controller.reconcile.cache import Cache
+from controller.reconcile.folders import open_shared_dir
 from controller.reconcile.world import World
-from controller.runner import files
-from controller.runner.budget import Verdict
-from controller.runner.depot import Depot, read_environment
 
 _WIDEST_WAVE = 128
 _CALLS_AT_ONCE = 6
@@ -32,13 +32,13 @@ _LAST_CALL_SECONDS = 5.0
 class Submitter:
     """For one pass. `ready` maps each run as it is stored to the run as it was planned."""
 
-    def __init__(self, world: World, ledger: Ledger, ready: Sequence[tuple[Run, Run]]) -> None:
+    def __init__(self, world: World, cache: Cache, ready: Sequence[tuple[Run, Run]]) -> None:
         self._world = world
-        self._ledger = ledger
+        self._cache = cache
         self._stored = {after.id: before for before, after in ready}
         self._waiting = {after.id: after for _, after in ready}
-        self._gates = {line: Gate(*gate) for line, gate in ledger.store.get("gates", {}).items()}
-        self._avoid = sorted(nodes.avoided(ledger.store.get("strikes", {}), world.now()))
+        self._limits = {line: SubmitLimit(*gate) for line, gate in cache.store.get("gates", {}).items()}
+        self._avoid = sorted(nodes.avoided(cache.store.get("strikes", {}), world.now()))
         self._lines: dict[str, str] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._runner = functools.cache(self._open)
@@ -49,16 +49,16 @@ class Submitter:
         lines: dict[tuple[Target, str], list[str]] = {}
         for run in self._waiting.values():
             lines.setdefault((run.definition.target, self._line(run)), []).append(run.id)
-        gates = dict(self._gates)
+        gates = dict(self._limits)
         for (target, line), ids in lines.items():
             await self._serve(target, line, ids)
         now = self._world.now()
         held = [(self._stored[run.id], self._held_back(run, now)) for run in self._waiting.values()]
-        self._ledger.commit([(before, after) for before, after in held if before != after])
-        if self._gates != gates:
-            self._ledger.store.set("gates", self._gates)
+        self._cache.commit([(before, after) for before, after in held if before != after])
+        if self._limits != gates:
+            self._cache.store.set("gates", self._limits)
         return min(
-            (gate.probe for _, line in lines if (gate := self._gates.get(line)) and gate.probe > now), default=None
+            (gate.probe for _, line in lines if (gate := self._limits.get(line)) and gate.probe > now), default=None
         )
 
     async def _serve(self, target: Target, line: str, ids: list[str]) -> None:
@@ -78,18 +78,18 @@ class Submitter:
                 return
             if reply.answer is Answer.DEFERRED or not group.is_array:
                 reason = "SubmitLimit" if reply.answer is Answer.TOO_MANY else "SubmitDeferred"
-                self._gates[line] = batches.close_gate(
-                    self._gates.get(line), self._live(line), reason, reply.message, self._world.now()
+                self._limits[line] = batches.learn_limit(
+                    self._limits.get(line), self._live(line), reason, reply.message, self._world.now()
                 )
                 return
             largest, width = len(group.runs) // 2, 1
             groups = self._arrange(ids, largest)
         if not any(each in self._waiting for each in ids) and self._room(line) is None:
-            self._gates.pop(line, None)
+            self._limits.pop(line, None)
 
     def _arrange(self, ids: list[str], largest: int) -> list[Group]:
         waiting = [self._waiting[each] for each in ids if each in self._waiting]
-        return batches.arrange(waiting, batches.in_flight(self._ledger.runs.values()), largest)
+        return batches.arrange(waiting, batches.in_flight(self._cache.runs.values()), largest)
 
     def _next_wave(self, groups: list[Group], width: int, line: str) -> list[Group]:
         room, wave = self._room(line), list[Group]()
@@ -100,20 +100,20 @@ class Submitter:
         return wave
 
     def _room(self, line: str) -> int | None:
-        gate = self._gates.get(line)
+        gate = self._limits.get(line)
         return gate.room(self._live(line), self._world.now()) if gate else None
 
     def _live(self, line: str) -> int:
-        return sum(run.submission is not None and self._line(run) == line for run in self._ledger.runs.values())
+        return sum(run.submission is not None and self._line(run) == line for run in self._cache.runs.values())
 
     async def _send(self, wave: list[Group]) -> list[tuple[Group, Reply]]:
-        ledger, now, sent = self._ledger, self._world.now(), []
-        with ledger.transaction():
+        cache, now, sent = self._cache, self._world.now(), []
+        with cache.transaction():
             changes = []
             for group in wave:
                 # A user may have suspended or edited a run since it was planned.
                 runs = [self._waiting.pop(run.id) for run in group.runs]
-                if runs := [run for run in runs if ledger.runs.get(run.id) == self._stored[run.id]]:
+                if runs := [run for run in runs if cache.runs.get(run.id) == self._stored[run.id]]:
                     known = runs[0].definition
                     own = Submission(
                         self._world.new_token(),
@@ -129,7 +129,7 @@ class Submitter:
                         (self._stored[run.id], _submitting(run, own, task if len(runs) > 1 else None))
                         for task, run in enumerate(runs)
                     ]
-            ledger.commit(changes)
+            cache.commit(changes)
         calls = asyncio.gather(*(self._call(*each) for each in sent))
         try:
             replies = await asyncio.shield(calls)
@@ -148,10 +148,10 @@ class Submitter:
             if (first := group.runs[0]).role is Role.TRIAL and reply.answer is Answer.ACCEPTED:
                 what = f"{len(group.runs)} trials as array" if group.is_array else f"{first.job} as job"
                 events.append(Event.about(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}"))
-        self._ledger.amend(changes, events)
+        self._cache.amend(changes, events)
         for (group, _), reply in zip(sent, replies, strict=True):
             for run in group.runs if reply.answer in (Answer.TOO_MANY, Answer.DEFERRED) else ():
-                if (stored := self._ledger.runs[run.id]).generation == run.generation:
+                if (stored := self._cache.runs[run.id]).generation == run.generation:
                     self._stored[run.id] = self._waiting[run.id] = stored
 
     async def _call(self, group: Group, submission: Submission) -> Reply:
@@ -177,11 +177,11 @@ class Submitter:
     def _prepare(self, group: Group, submission: Submission, avoid: list[str]) -> Batch:
         first = group.runs[0]
         after = (
-            {name: run.folder.path for name, run in self._ledger.store.runs.current(first.after).items()}
+            {name: run.folder.path for name, run in self._cache.store.runs.current(first.after).items()}
             if first.after
             else {}
         )
-        order, batch = orders.compose(group, submission, self._runner(first.context.depot), after, avoid)
+        order, batch = orders.compose(group, submission, self._runner(first.context.shared_dir), after, avoid)
         try:
             environment = self._environment(first.context.environment)
         except FileNotFoundError:
@@ -192,12 +192,12 @@ class Submitter:
         orders.publish(order, batch)
         return batch._replace(environment=environment)
 
-    def _open(self, depot: Depot) -> str:
-        open_depot(depot, self._world.workspace.path)
-        return install_runner(depot.path)
+    def _open(self, shared_dir: SharedDir) -> str:
+        open_shared_dir(shared_dir, self._world.workspace.path)
+        return install_runner(shared_dir.path)
 
     def _held_back(self, run: Run, now: float) -> Run:
-        gate = self._gates.get(self._line(run))
+        gate = self._limits.get(self._line(run))
         if gate and gate.probe > now:
             return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")
         if run.definition.parallel:

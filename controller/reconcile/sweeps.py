@@ -3,25 +3,25 @@
 import os
 from collections.abc import Sequence
 
-from controller.model.definition import Context, Definition
+from controller.model.definition import Definition, RunContext
 from controller.model.run import Phase, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import edits, objective, sweeps
-from controller.plan.edits import Wanted
+from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
+from controller.protocol import files
+from controller.protocol.codec import Doc
 from controller.reconcile.admit import admit, record_aliases
-from controller.reconcile.ledger import Change, Ledger
-from controller.runner import files
-from controller.runner.codec import Doc
+from controller.reconcile.cache import Cache, Change
 
 
-def advance(ledger: Ledger, name: str, now: float) -> set[str]:
+def advance(cache: Cache, name: str, now: float) -> set[str]:
     """Returns the runs that it made or changed. Reading and searching are slow, so they come before the transaction."""
-    before = ledger.sweep(name)
+    before = cache.sweep(name)
     if before is None:
         return set()
-    ledger.commit(_scores(before, ledger.members(name)))
-    members, edited = Members.of(ledger.members(name)), before.observed != before.generation
+    cache.commit(_scores(before, cache.members(name)))
+    members, edited = Members.of(cache.members(name)), before.observed != before.generation
     sweep = _recall(before) if before.observed == 0 else before
     chosen = sweeps.points(sweep) if edited else []
     if sweeps.is_adaptive(sweep):
@@ -33,54 +33,54 @@ def advance(ledger: Ledger, name: str, now: float) -> set[str]:
         wanted += sweeps.wanted_trials(sweep, more, first=len(sweep.asked))
         sweep = sweep._replace(asked=(*sweep.asked, *more))
         files.write_json(_journal(sweep), {"asked": sweep.asked})
-    with ledger.transaction():
-        if ledger.sweeps.get(name) != before:
+    with cache.transaction():
+        if cache.sweeps.get(name) != before:
             return set()
-        changed = _make(ledger, sweep, wanted, now, retire_the_rest=edited)
-        members = Members.of(ledger.members(name))
+        changed = _make(cache, sweep, wanted, now, retire_the_rest=edited)
+        members = Members.of(cache.members(name))
         undecided = edited and bool(chosen) and sweeps.is_adaptive(sweep)
         if not undecided:
-            changed |= _make(ledger, sweep, sweeps.wanted_promotion(sweep, members.trials), now)
-            members = Members.of(ledger.members(name))
+            changed |= _make(cache, sweep, sweeps.wanted_promotion(sweep, members.trials), now)
+            members = Members.of(cache.members(name))
         steered = sweeps.steer(sweep, members)
-        ledger.commit([(ledger.runs[run.id], run) for run in steered])
+        cache.commit([(cache.runs[run.id], run) for run in steered])
         after = (
             sweep._replace(observed=sweep.generation, phase=Phase.PENDING)
             if undecided
             else sweeps.conclude(sweep, members)
         )
         if after != before:
-            ledger.commit_sweep(before, after)
+            cache.commit_sweep(before, after)
     if not undecided:
-        ledger.stirred.discard(name)
+        cache.changed_sweeps.discard(name)
     else:
-        ledger.stirred.add(name)
+        cache.changed_sweeps.add(name)
     return changed | {run.id for run in steered}
 
 
 def _make(
-    ledger: Ledger, sweep: Sweep, wanted: Sequence[Wanted], now: float, *, retire_the_rest: bool = False
+    cache: Cache, sweep: Sweep, wanted: Sequence[DesiredJob], now: float, *, retire_the_rest: bool = False
 ) -> set[str]:
     if not wanted and not retire_the_rest:
         return set()
 
-    def context(_: Definition, root: str) -> Context:
+    def context(_: Definition, root: str) -> RunContext:
         return sweep.context if root == sweep.context.root else sweep.context._replace(root=root)
 
-    present = {run.job: run for run in ledger.members(sweep.name)}
+    present = {run.job: run for run in cache.members(sweep.name)}
     runs: list[Run] = []
     for is_trial in (True, False):
         some = [each for each in wanted if (each.role is Role.TRIAL) == is_trial]
         choice = (is_trial and (sweep.on_change or sweep.trial.spec.get("onChange"))) or edits.RESTART
-        made = admit(ledger.store, some, present, choice, context, now)
+        made = admit(cache.store, some, present, choice, context, now)
         record_aliases(some, made)
         runs += [run for edit in made for run in (edit.retired, edit.run) if run]
     if retire_the_rest:
         names = {each.name for each in wanted}
         spared = Role.PROMOTED if sweep.promoted else None  # it stands until there is a new winner
         runs += [edits.retired(run) for run in present.values() if run.job not in names and run.role is not spared]
-    changes = [(before, run) for run in runs if (before := ledger.runs.get(run.id)) != run]
-    ledger.commit(changes)
+    changes = [(before, run) for run in runs if (before := cache.runs.get(run.id)) != run]
+    cache.commit(changes)
     return {run.id for _, run in changes}
 
 
@@ -107,7 +107,7 @@ def _scored(run: Run, goal: Doc) -> Run:
 
 
 def _journal(sweep: Sweep) -> str:
-    return f"{sweep.context.depot.path}/searches/{sweep.name}-{sweep.trial.work[:8]}.json"
+    return f"{sweep.context.shared_dir.path}/searches/{sweep.name}-{sweep.trial.work[:8]}.json"
 
 
 def _recall(sweep: Sweep) -> Sweep:

@@ -10,7 +10,7 @@ from controller.backends.base import Backend, connect
 from controller.manifests.config import Config, load_config
 from controller.model.definition import Target
 from controller.model.run import Run
-from controller.plan.seen import Records
+from controller.plan.observation import Records
 from controller.reconcile import folders
 from controller.store.workspace import Workspace
 

@@ -29,7 +29,7 @@ class SpecFile(NamedTuple):
     origin: Origin
 
 
-class Intake:
+class SizeLimit:
     """Holds one apply to its limits before anything is parsed, so that a refusal is quick."""
 
     def __init__(self) -> None:
@@ -49,19 +49,19 @@ class Intake:
 
 def gather(paths: Sequence[str], state: str) -> list[SpecFile]:
     found: dict[str, SpecFile] = {}
-    problems, intake = [], Intake()
+    problems, size_limit = [], SizeLimit()
     project_of = functools.cache(project_root)
     for given in paths:
         try:
             if given == "-":
-                content = intake.take("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1))
+                content = size_limit.take("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1))
                 found[given] = SpecFile("<stdin>", content, Origin(project_root(os.getcwd())))
                 continue
             for path in specs_in(given, skip=state) if os.path.isdir(given) else [given]:
                 if (real := os.path.realpath(path)) not in found:
                     name, where = os.path.normpath(path), place(path)
                     origin = Origin(project_of(os.path.dirname(where)), where)
-                    found[real] = SpecFile(name, intake.take(name, read(path)), origin)
+                    found[real] = SpecFile(name, size_limit.take(name, read(path)), origin)
         except OSError as error:
             problems.append(f"{error.filename or given}: {error.strerror}")
     if problems:

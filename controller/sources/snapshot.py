@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from controller.model.definition import digest
 from controller.model.errors import CtlError
-from controller.runner import files
-from controller.runner.codec import Doc
+from controller.protocol import files
+from controller.protocol.codec import Doc
 from controller.sources.git import GitError, Repository
 
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"

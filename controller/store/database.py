@@ -80,7 +80,7 @@ class Database:
                 os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
             connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
             if connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
-                from controller.store.migrations import migrate  # sqlite-utils is slow to import
+                from controller.store.migrations import migrate
 
                 migrate(connection)
             connection.isolation_level = None

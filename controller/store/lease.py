@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from controller.model.errors import LeaseLost
-from controller.runner.codec import decode, encode
+from controller.protocol.codec import decode, encode
 from controller.store.locks import Holder
 from controller.store.store import Store
 
@@ -12,7 +12,7 @@ TERM_SECONDS = 120.0
 RENEW_SECONDS = 30.0
 
 
-class Tenure(NamedTuple):
+class LeaseRecord(NamedTuple):
     holder: Holder
     renewed: float
     is_service: bool
@@ -21,12 +21,12 @@ class Tenure(NamedTuple):
         return f"{'ctl serve' if self.is_service else 'another ctl'} ({self.holder})"
 
 
-def tenure(store: Store, now: float) -> Tenure | None:
+def current_lease(store: Store, now: float) -> LeaseRecord | None:
     """On this host the process table decides, so a crash is mended at once and a clock that jumps does no harm."""
     stored = store.get("lease")
     if not stored:
         return None
-    held = decode(Tenure, stored)
+    held = decode(LeaseRecord, stored)
     over = held.holder.is_dead if held.holder.is_here else abs(now - held.renewed) > TERM_SECONDS
     return None if over else held
 
@@ -37,13 +37,13 @@ class Lease:
         self._clock = clock
         self._me = holder or Holder.me()
 
-    def acquire(self, *, is_service: bool = False) -> Tenure | None:
+    def acquire(self, *, is_service: bool = False) -> LeaseRecord | None:
         """Returns whoever stands in the way."""
         with self._store.writing():
-            other = tenure(self._store, self._clock())
+            other = current_lease(self._store, self._clock())
             if other and other.holder != self._me:
                 return other
-            self._store.set("lease", encode(Tenure(self._me, self._clock(), is_service)))
+            self._store.set("lease", encode(LeaseRecord(self._me, self._clock(), is_service)))
         return None
 
     def check(self) -> None:
@@ -60,7 +60,7 @@ class Lease:
             if self._mine():
                 self._store.set("lease", None)
 
-    def _mine(self) -> Tenure | None:
+    def _mine(self) -> LeaseRecord | None:
         stored = self._store.get("lease")
-        held = decode(Tenure, stored) if stored else None
+        held = decode(LeaseRecord, stored) if stored else None
         return held if held and held.holder == self._me else None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller.model.errors import StoreError
-from controller.runner import files, procfs
+from controller.protocol import files, procfs
 
 _ABANDONED_SECONDS = 60.0
 

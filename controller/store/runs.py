@@ -1,20 +1,19 @@
 """The table of runs."""
 
-import contextlib
 import json
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from controller.model.definition import Context, Definition, digest
+from controller.model.definition import Definition, RunContext, digest
 from controller.model.errors import StoreError
 from controller.model.run import Phase, Role, Run, Submission
 from controller.plan.retention import collect_at
-from controller.runner.codec import Doc, decode, encode
+from controller.protocol.codec import Doc, decode, encode
 from controller.store.database import Database
 
-T = TypeVar("T", Definition, Context)
+T = TypeVar("T", Definition, RunContext)
 
 # Fields that have a column are not repeated in the body.
 _IN_COLUMNS = ("id", "job", "sweep", "role", "phase", "created", "definition", "context")
@@ -30,7 +29,6 @@ _OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
                         WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
 _ROLES, _PHASES = {role.value: role for role in Role}, {phase.value: phase for phase in Phase}
 _MOST_CACHED = 20_000
-_MANY = 500  # rows that repay the import of a quicker JSON writer
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -97,8 +95,8 @@ class Runs:
         shared = {**definitions, **{key: context for context, key in contexts.items()}}
         documents = [(key, _compact(encode(each))) for key, each in shared.items()]
         self._db.execute_many("INSERT OR IGNORE INTO documents VALUES (?, ?)", documents)
-        bodies = zip(runs, _as_json([_body(run) for run in runs]), strict=True)
-        self._db.execute_many(_PUT, [(*_columns(run, revision, contexts[run.context]), body) for run, body in bodies])
+        rows = [(*_columns(run, revision, contexts[run.context]), _compact(_body(run))) for run in runs]
+        self._db.execute_many(_PUT, rows)
 
     def delete(self, ids: Iterable[str]) -> None:
         self._db.execute_many("DELETE FROM runs WHERE id = ?", [(each,) for each in ids])
@@ -127,7 +125,7 @@ class Runs:
         columns = dict(zip(_IN_COLUMNS, row, strict=False))
         columns["role"], columns["phase"] = _ROLES[columns["role"]], _PHASES[columns["phase"]]
         columns["definition"] = self._document(Definition, columns["definition"])
-        columns["context"] = self._document(Context, columns["context"])
+        columns["context"] = self._document(RunContext, columns["context"])
         if own := body.pop("submission", None):
             shared = dict(zip(_DEFINED, _defined(columns["definition"]), strict=True))
             columns["submission"] = decode(Submission, own, shared)
@@ -154,13 +152,3 @@ def _body(run: Run) -> Doc:
     if own := run.submission:
         body["submission"] = encode(own, _DEFINED if _defined(own) == _defined(run.definition) else ())
     return body
-
-
-def _as_json(bodies: list[Doc]) -> list[str]:
-    """In ASCII, since a moved project's paths are corrected as text. Only the standard library escapes the rest."""
-    if len(bodies) >= _MANY:
-        from pydantic_core import to_json
-
-        with contextlib.suppress(ValueError):
-            return [to_json(body, inf_nan_mode="constants").decode("ascii") for body in bodies]
-    return list(map(_compact, bodies))

@@ -13,8 +13,8 @@ from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.plan.notices import Notice
-from controller.runner.codec import decode, encode
-from controller.runner.depot import Depot
+from controller.protocol.codec import decode, encode
+from controller.protocol.shared_dir import SharedDir
 from controller.store.database import Database
 from controller.store.runs import Runs
 from controller.store.workspace import Workspace
@@ -23,7 +23,7 @@ MOST_EVENTS = 50_000
 MOST_NOTICES = 1_000
 
 
-class Letter(NamedTuple):
+class OutboxItem(NamedTuple):
     """A notice in the outbox."""
 
     number: int
@@ -108,8 +108,8 @@ class Store:
         return int(self.get("revision", 0))
 
     @property
-    def depots(self) -> list[Depot]:
-        return [Depot(*each) for each in self.get("depots", [])]
+    def shared_dirs(self) -> list[SharedDir]:
+        return [SharedDir(*each) for each in self.get("depots", [])]
 
     def save(self, runs: Sequence[Run] = (), sweeps: Sequence[Sweep] = (), events: Iterable[Event] = ()) -> int:
         with self.writing():
@@ -119,8 +119,8 @@ class Store:
             rows = [(sweep.name, sweep.is_active, revision, json.dumps(encode(sweep))) for sweep in sweeps]
             self.db.execute_many("INSERT OR REPLACE INTO sweeps VALUES (?, ?, ?, ?)", rows)
             self.add_events(events)
-            used = {context.depot for context in {run.context for run in runs} | {each.context for each in sweeps}}
-            if not used <= set(known := self.depots):
+            used = {context.shared_dir for context in {run.context for run in runs} | {each.context for each in sweeps}}
+            if not used <= set(known := self.shared_dirs):
                 self.set("depots", sorted({*used, *known}))
         return revision
 
@@ -144,9 +144,9 @@ class Store:
             self.db.execute_many("INSERT INTO outbox (due, tries, body) VALUES (0, 0, ?)", rows)
             self.db.execute("DELETE FROM outbox WHERE id <= (SELECT max(id) FROM outbox) - ?", MOST_NOTICES)
 
-    def outbox(self) -> list[Letter]:
+    def outbox(self) -> list[OutboxItem]:
         rows = self.db.query("SELECT id, due, tries, body FROM outbox ORDER BY id")
-        return [Letter(number, due, tries, decode(Notice, json.loads(body))) for number, due, tries, body in rows]
+        return [OutboxItem(number, due, tries, decode(Notice, json.loads(body))) for number, due, tries, body in rows]
 
     def postpone(self, notice: int, due: float) -> None:
         self.db.execute("UPDATE outbox SET due = ?, tries = tries + 1 WHERE id = ?", due, notice)

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from controller.model.definition import digest
 from controller.model.errors import CtlError
-from controller.runner import files
-from controller.runner.codec import Doc
-from controller.runner.depot import post_note
+from controller.protocol import files
+from controller.protocol.codec import Doc
+from controller.protocol.shared_dir import post_note
 
 
 class Workspace:

@@ -13,11 +13,12 @@ from starlette.routing import Route
 from controller.manifests.writer import to_json
 from controller.model.errors import CtlError, NotFound
 from controller.model.run import Phase
-from controller.runner.codec import Doc
-from controller.runner.values import text
-from controller.service import driving, logs, results, story, views
-from controller.service.selection import job_named, sweep_named
+from controller.protocol.codec import Doc
+from controller.protocol.values import text
+from controller.reconcile import driver
 from controller.store.store import Store
+from controller.views import documents, explanation, logs, results
+from controller.views.selection import job_named, sweep_named
 
 _MOST_ITEMS = 1000
 _MOST_BYTES = 1 << 20
@@ -49,8 +50,8 @@ class Api:
             return {
                 "state": store.workspace.path,
                 "revision": store.revision,
-                "service": bool(driving.service(store)),
-                "warnings": driving.staleness(store),
+                "service": bool(driver.service(store)),
+                "warnings": driver.staleness(store),
                 "jobs": {phase: counts[phase] for phase in Phase},
             }
 
@@ -61,15 +62,15 @@ class Api:
         runs, total = self._store.runs.page(
             query.get("sweep", ""), query.get("phase", ""), query.get("q", ""), offset, limit
         )
-        return {"items": [views.document(self._store, run) for run in runs], "total": total}
+        return {"items": [documents.document(self._store, run) for run in runs], "total": total}
 
     def _job(self, request: Request) -> Doc:
         run = job_named(self._store, request.path_params["name"])
-        told = story.tell(self._store, run)
-        explanation = {
+        told = explanation.tell(self._store, run)
+        details = {
             "next": told.next_step,
             "neverStarts": told.never_starts,
-            "estimatedStartTime": views.timestamp(told.estimate),
+            "estimatedStartTime": documents.timestamp(told.estimate),
             "restarts": {field: {"spent": spent, "limit": limit} for field, spent, limit in told.budgets},
             "gpuHours": told.gpu_hours,
             "gpuHoursLost": told.gpu_hours_lost,
@@ -77,7 +78,7 @@ class Api:
             "failedRank": told.failed_rank,
             "params": {name: text(value) for name, value in run.params.items()},
         }
-        return {**views.document(self._store, run), "explanation": explanation}
+        return {**documents.document(self._store, run), "explanation": details}
 
     def _logs(self, request: Request) -> Doc:
         """Without `offset`, the end of the log."""
@@ -98,12 +99,12 @@ class Api:
     def _sweeps(self, request: Request) -> Doc:
         sweeps, (offset, limit) = list(self._store.sweeps.all().values()), _page(request)
         return {
-            "items": [views.document(self._store, each) for each in sweeps[offset : offset + limit]],
+            "items": [documents.document(self._store, each) for each in sweeps[offset : offset + limit]],
             "total": len(sweeps),
         }
 
     def _sweep(self, request: Request) -> Doc:
-        return views.document(self._store, sweep_named(self._store, request.path_params["name"]))
+        return documents.document(self._store, sweep_named(self._store, request.path_params["name"]))
 
     def _results(self, request: Request) -> Doc:
         (offset, limit), phase = _page(request), request.query_params.get("phase")
@@ -125,7 +126,7 @@ class Api:
         found = self._store.events(
             name=query.get("job", ""), sweep=query.get("sweep", ""), limit=_page(request)[1], **bounds
         )
-        return {"items": [views.event_document(*each) for each in found.items()]}
+        return {"items": [documents.event_document(*each) for each in found.items()]}
 
     def _leaderboard(self, name: str, revision: int) -> list[results.Row]:
         return results.leaderboard(self._store, sweep_named(self._store, name))

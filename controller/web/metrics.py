@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from controller.model.run import Phase
-from controller.service import driving
+from controller.reconcile import driver
 from controller.store.store import Store
 
 
@@ -43,7 +43,7 @@ class _FromStore(Collector):
             for outcome in sorted(set(outcomes)):
                 attempts.add_metric([run.job, outcome], outcomes.count(outcome))
         yield from (jobs, attempts)
-        yield GaugeMetricFamily("ctl_service_up", "Whether ctl serve holds the lease.", bool(driving.service(store)))
+        yield GaugeMetricFamily("ctl_service_up", "Whether ctl serve holds the lease.", bool(driver.service(store)))
         yield GaugeMetricFamily("ctl_scheduler_up", "Whether the last query was answered.", not last.get("failure"))
         yield GaugeMetricFamily("ctl_last_pass_timestamp_seconds", "When the last pass ended.", last.get("time", 0))
         yield GaugeMetricFamily(

@@ -15,8 +15,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from controller.model.errors import CtlError, NotFound, StoreError
-from controller.runner import files
-from controller.service.definitions import user_name
+from controller.model.user import user_name
+from controller.protocol import files
 from controller.store.store import Store
 from controller.store.workspace import Workspace
 from controller.web import metrics, page

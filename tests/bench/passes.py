@@ -28,7 +28,7 @@ def counted(function):
 
 async def main(count):
     gc.set_threshold(GC_THRESHOLD)
-    loop.Allowance.spend = lambda *_: True
+    loop.QueryRateLimit.spend = lambda *_: True
     controller = loop.Controller(Store(Workspace.find()))
     controller.lease.acquire(is_service=True)
     for _ in range(3):

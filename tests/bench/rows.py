@@ -13,8 +13,8 @@ from pathlib import Path
 from controller.backends.slurm.parsing import SQUEUE_FORMAT
 from controller.model.run import Phase, Score
 from controller.plan import objective
-from controller.runner.budget import Verdict
-from controller.runner.records import Attempt, Outcome
+from controller.protocol.budget import Verdict
+from controller.protocol.records import Attempt, Outcome
 from tests.bench.harness import row, timed, timed_and_weighed
 from tests.support import until
 

@@ -8,7 +8,7 @@ import pytest
 
 from controller.manifests import reader
 from controller.manifests.reference import json_schema
-from controller.runner.values import typed
+from controller.protocol.values import typed
 from tests.references import PAGES
 from tests.support import EXAMPLES, REPOSITORY
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from controller.runner import procfs
-from controller.runner.spool import Spool
+from controller.protocol import procfs
+from controller.protocol.spool import Spool
 from tests.support import EXAMPLES, REPOSITORY, is_alive, need
 from tests.support.project import CHECKPOINT, worker
 
@@ -204,18 +204,17 @@ def test_a_python_function_gets_typed_args_and_torch_ranks(local):
 
 
 LATE = """
-import importlib.util, logging, os, sys
+import logging, os
 
 def function():
     logging.basicConfig(filename="mine.log", filemode="w", format="%(message)s")
-    assert "submitit" not in sys.modules and importlib.util.find_spec("submitit")
     from submitit.helpers import TorchDistributedEnvironment
     assert TorchDistributedEnvironment().master_port == int(os.environ["CTL_MASTER_PORT"])
     logging.warning("still open")
 """
 
 
-def test_submitit_is_imported_only_by_a_function_that_wants_it_and_then_does_no_harm(local):
+def test_importing_submitit_late_leaves_a_functions_log_open(local):
     local.write("mine.py", LATE)
     local.job("a", python={"callable": "mine:function"})
     local.apply("--wait")

@@ -7,15 +7,15 @@ import sys
 
 import pytest
 
+from controller.apply.run_contexts import job_environment
 from controller.backends.base import connect
 from controller.backends.script import install_runner
 from controller.manifests.config import Config
-from controller.model.definition import Context, Target, define
+from controller.model.definition import RunContext, Target, define
 from controller.model.queue import Answer
 from controller.model.run import Role, Run, Submission
 from controller.plan.batches import Group
 from controller.reconcile import orders
-from controller.service.contexts import job_environment
 from tests.support import is_alive, until
 from tests.support.project import read_journal, worker
 
@@ -32,7 +32,7 @@ class Bench:
         self.target = target
         self.loop = asyncio.new_event_loop()
         self.backend = connect(target, Config(local_cpus=4, local_gpus=2), str(folder))
-        self.context = Context(str(folder / "runs"), "abcdef", "me", str(folder), str(folder / "env.json"))
+        self.context = RunContext(str(folder / "runs"), "abcdef", "me", str(folder), str(folder / "env.json"))
         (folder / "env.json").write_text(json.dumps(job_environment(os.environ)))
 
     def submit(self, command, size=1, throttle=0, **resources):
@@ -41,7 +41,7 @@ class Bench:
         runs = tuple(
             Run(f"{token}-{n}", "job", definition, self.context, 0, sweep="sweep", role=Role.TRIAL) for n in range(size)
         )
-        runner = install_runner(self.context.depot.path)
+        runner = install_runner(self.context.shared_dir.path)
         order, batch = orders.compose(
             Group(runs, throttle), Submission(token, self.target, 0, "", "", ""), runner, {}, ()
         )

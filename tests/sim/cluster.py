@@ -4,13 +4,14 @@ import os
 from dataclasses import dataclass, field
 
 from controller.model.errors import Unanswered
-from controller.model.queue import ENDED, Answer, Reply, Sighting
-from controller.runner import claim, ending
-from controller.runner.budget import verdict
-from controller.runner.depot import Depot
-from controller.runner.order import Policy, read_order
-from controller.runner.records import TIMEOUTS, Attempt, Outcome
-from controller.runner.slurm_host import JobView, interpret
+from controller.model.queue import ENDED, Answer, QueueEntry, Reply
+from controller.node.supervise import claim
+from controller.node.supervise.slurm_allocation import JobView, interpret
+from controller.protocol import outcomes
+from controller.protocol.budget import verdict
+from controller.protocol.order import Policy, read_order
+from controller.protocol.records import TIMEOUTS, Attempt, Outcome
+from controller.protocol.shared_dir import SharedDir
 
 MIN_JOB_AGE = 300
 WORK = 120  # seconds of running that finish a run
@@ -31,8 +32,8 @@ class Job:
     since: float = 0  # when it may start, or when it ended
     exit_code: int = 0
 
-    def sighting(self):
-        return Sighting(self.token, self.task, self.id, self.state, "", self.restarts, "n1", self.exit_code)
+    def queue_entry(self):
+        return QueueEntry(self.token, self.task, self.id, self.state, "", self.restarts, "n1", self.exit_code)
 
 
 @dataclass(eq=False)
@@ -83,7 +84,7 @@ class Cluster:
                 self.sim.may_be_cancelled.add(job.run)
             return self._leave(job, "FAILED", 70)
         entry = order.entry(job.task)
-        folder = Depot.of_order(job.order).folder(entry.run)
+        folder = SharedDir.of_order(job.order).folder(entry.run)
         mine = Attempt(0, job.token, job.task, job.id, job.restarts, entry.epoch, start_time=self.sim.now)
         attempt = claim.claim(folder, mine, entry, order.policy, self._beats)
         self.sim.notes.add(folder.id)
@@ -111,7 +112,7 @@ class Cluster:
         self.copies.remove(copy)
         if copy.is_zombie:
             scheduler = interpret(JobView(job.state, job.restarts, None, None), copy.attempt.restarts, None, "")[0]
-        outcome = ending.outcome(ending.Facts(code, warned, scheduler))
+        outcome = outcomes.outcome(outcomes.Facts(code, warned, scheduler))
         if outcome is Outcome.SUCCEEDED:
             self.finished.add(folder.id)
         self.sim.log("end", folder.id, copy.attempt.number, job.id, outcome)
@@ -149,7 +150,7 @@ class Cluster:
 
     def _leave(self, job, state, code=0):
         job.state, job.exit_code, job.since = state, code, self.sim.now
-        self.accounts.append((self.sim.now + 30, job.sighting()))
+        self.accounts.append((self.sim.now + 30, job.queue_entry()))
 
     # Things that happen to jobs.
 
@@ -204,7 +205,7 @@ class Backend:
         sim.last_answer_was_empty = is_empty
         jobs = [] if is_empty else [job for job in self.cluster.jobs if job.appears <= sim.now]
         self.listed = [job for job in jobs if job.state not in ENDED]
-        answer = [job.sighting() for job in jobs]
+        answer = [job.queue_entry() for job in jobs]
         await sim.interrupt()
         return answer
 

@@ -11,19 +11,19 @@ import sqlite3
 import tempfile
 from collections import Counter
 
-from controller.model.definition import Context, Target, define
+from controller.model.definition import RunContext, Target, define
 from controller.model.errors import LeaseLost
 from controller.model.run import OVER, Phase
 from controller.model.sweep import Sweep
 from controller.plan import edits
-from controller.plan.edits import Wanted
+from controller.plan.edits import DesiredJob
+from controller.protocol import files
+from controller.protocol.records import Outcome
 from controller.reconcile import submit
 from controller.reconcile.admit import admit, record_aliases
-from controller.reconcile.ledger import Ledger
+from controller.reconcile.cache import Cache
 from controller.reconcile.passes import Pass
 from controller.reconcile.world import World
-from controller.runner import files
-from controller.runner.records import Outcome
 from controller.store.database import Database
 from controller.store.lease import Lease
 from controller.store.locks import Holder
@@ -99,7 +99,7 @@ class Controller:
     def __init__(self, sim, host):
         self.sim, self.world = sim, SimulatedWorld(sim)
         self.lease = Lease(sim.store, self.world.now, Holder(host, 1, 1))
-        self.ledger = Ledger(sim.store, self.lease, self.world.now)
+        self.cache = Cache(sim.store, self.lease, self.world.now)
 
     async def run_pass(self):
         sim = self.sim
@@ -107,12 +107,12 @@ class Controller:
         try:
             if self.lease.acquire() is None:
                 notes, sim.notes = {note for note in sorted(sim.notes) if not sim.fault("lost note", 0.1)}, set()
-                sim.notes |= (await Pass(self.world, self.ledger, notes).run()).unread
+                sim.notes |= (await Pass(self.world, self.cache, notes).run()).unread
         except LeaseLost:
             sim.log("lease lost")
         except Crash:
             sim.log("crash")
-            self.ledger = Ledger(sim.store, self.lease, self.world.now)
+            self.cache = Cache(sim.store, self.lease, self.world.now)
         finally:
             sim.passing.pop()
 
@@ -129,7 +129,7 @@ class Simulation:
         self.cluster = Cluster(self)
         self.store = Store(self.workspace, create=False, database=FragileDatabase(self))
         self.controllers = [Controller(self, host) for host in ("head1", "head2")]
-        self.context = Context(self.workspace.runs, "abcdef", "me", "/", f"{folder}/environment.json")
+        self.context = RunContext(self.workspace.runs, "abcdef", "me", "/", f"{folder}/environment.json")
         files.write_json(self.context.environment, {})
         self.specs = {name: self._new_spec() for name in "ab"}
         self.specs["b"]["after"] = ["a"] * (self.random.random() < 0.2)
@@ -227,7 +227,7 @@ class Simulation:
         def defined(spec, **more):
             return define(dict(spec), dict(spec), SLURM, (self.workspace.runs,), **more)
 
-        wanted = [Wanted(name, defined(spec)) for name, spec in self.specs.items()]
+        wanted = [DesiredJob(name, defined(spec)) for name, spec in self.specs.items()]
         made = admit(self.store, wanted, self.store.runs.current(self.specs), choice, lambda *_: self.context, self.now)
         record_aliases(wanted, made)
         # An edit may continue a run that was cancelled, or turn a cancel that ctl has not seen yet into a stop.

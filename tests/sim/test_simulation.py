@@ -1,7 +1,7 @@
 import pytest
 
+from controller.node.supervise import claim
 from controller.reconcile import collect, observe
-from controller.runner import claim
 from tests.sim.simulation import simulate
 
 
@@ -23,17 +23,21 @@ def test_a_seed_replays():
 
 def without_token_search(patch):
     patch.setattr(observe.Queue, "_by_token", lambda *_: None)
-    patch.setattr(observe.Observer, "find_strays", lambda *_: None)
+    patch.setattr(observe.Observer, "find_untracked", lambda *_: None)
     return "earlier submission was in the queue"
 
 
 def without_claim(patch):
-    patch.setattr(claim, "entrance", lambda *_: claim.Entrance.ENTER)
+    patch.setattr(claim, "decide_claim", lambda *_: claim.ClaimDecision.ENTER)
     return "two live copies|was run again"
 
 
 def without_tombstone(patch):
-    patch.setattr(collect, "_bury", lambda run: collect.folders.throw_away(run.folder, run.context.depot) or True)
+    patch.setattr(
+        collect,
+        "_replace_with_tombstone",
+        lambda run: collect.folders.throw_away(run.folder, run.context.shared_dir) or True,
+    )
     return "had finished, and was run again"
 
 

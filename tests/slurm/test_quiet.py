@@ -14,7 +14,7 @@ def runs_read_by_a_new_controller(project):
     controller = Controller(project.store())
     assert asyncio.run(controller.try_pass()) is None
     assert controller.summary.is_busy and not controller.summary.failures
-    return len(controller.ledger.runs)
+    return len(controller.cache.runs)
 
 
 @pytest.fixture
@@ -45,5 +45,5 @@ def test_a_change_in_the_store_ends_it(quiet, cluster):
 
 def test_a_runners_note_ends_it(quiet):
     run = quiet.stored("train")
-    quiet.write(f"{run.context.depot.inbox}/{run.id}", "")
+    quiet.write(f"{run.context.shared_dir.inbox}/{run.id}", "")
     assert runs_read_by_a_new_controller(quiet) == 4

@@ -3,10 +3,11 @@ import socket
 
 import pytest
 
-from controller.runner import checkpoints, files, network
-from controller.runner.folder import RunFolder
-from controller.runner.order import Checkpointing
-from controller.runner.records import Attempt, Outcome
+from controller.node.launch import network
+from controller.protocol import checkpoints, files
+from controller.protocol.order import Checkpointing
+from controller.protocol.records import Attempt, Outcome
+from controller.protocol.run_folder import RunFolder
 
 
 def make(folder, *names):

@@ -4,9 +4,9 @@ import importlib.util
 
 import pytest
 
+from controller.apply.catalog import Catalog
+from controller.apply.run_contexts import RunContexts
 from controller.model.definition import Origin
-from controller.service.catalog import Catalog
-from controller.service.contexts import Contexts
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
 from controller.store.workspace import Workspace
@@ -23,9 +23,11 @@ def problems(tmp_path, monkeypatch):
             for at, spec in enumerate(specs)
         ]
         catalog = Catalog(
-            store, [SpecFile("x", "\n---\n".join(documents).encode(), Origin(str(tmp_path)))], Contexts(store, dry=True)
+            store,
+            [SpecFile("x", "\n---\n".join(documents).encode(), Origin(str(tmp_path)))],
+            RunContexts(store, dry=True),
         )
-        return "\n".join(map(str, catalog.problems + catalog.misfits))
+        return "\n".join(map(str, catalog.problems + catalog.machine_problems))
 
     return of
 

@@ -9,10 +9,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.runner import shell
-from controller.runner.output import Redactor
-from controller.runner.program import file_content
-from controller.runner.values import AS_TYPED, fill, fill_data
+from controller.node.launch.command import file_content
+from controller.node.launch.output import Redactor
+from controller.protocol import shell
+from controller.protocol.values import AS_TYPED, fill, fill_data
 
 PIECES = [
     "'",

@@ -3,17 +3,17 @@
 import pytest
 
 from controller.model import resolve
-from controller.model.definition import Context, Target, define
-from controller.model.queue import Sighting
+from controller.model.definition import RunContext, Target, define
+from controller.model.queue import QueueEntry
 from controller.model.run import Phase, Run, Submission
+from controller.node.supervise.claim import ClaimDecision, decide_claim
 from controller.plan import nodes, restarts
+from controller.plan.observation import Cancel, Observation, Prerequisites, Records, Revoke, UntrackedJob
 from controller.plan.runs import is_quiet, plan
-from controller.plan.seen import Cancel, Records, Revoke, Seen, Stray, Surroundings
+from controller.protocol.codec import decode, encode
+from controller.protocol.order import Entry, Policy
+from controller.protocol.records import Attempt, Outcome
 from controller.reconcile.observe import Queue
-from controller.runner.claim import Entrance, entrance
-from controller.runner.codec import decode, encode
-from controller.runner.order import Entry, Policy
-from controller.runner.records import Attempt, Outcome
 
 SLURM = Target("slurm")
 
@@ -23,7 +23,7 @@ def submitted(state="RUNNING", **spec):
     known = define(spec, spec, SLURM, ("/runs",))
     own = Submission("t1", SLURM, 0, known.work, known.shape, known.policy, job_id="7", state=state)
     return Run(
-        "a-1", "a", known, Context("/runs", "tag", "me", "/", "env"), 0, submission=own, checked=True, observed=1
+        "a-1", "a", known, RunContext("/runs", "tag", "me", "/", "env"), 0, submission=own, checked=True, observed=1
     )
 
 
@@ -34,13 +34,13 @@ def attempt(number=1, outcome=None, **more):
 
 
 def step(run, now, *records, state=None, answered=True, **seen):
-    sighting = (
-        Sighting("t1", None, "7", state, restarts=seen.pop("restarts", 0), reason=seen.pop("reason", ""))
+    queue_entry = (
+        QueueEntry("t1", None, "7", state, restarts=seen.pop("restarts", 0), reason=seen.pop("reason", ""))
         if state
         else None
     )
-    view = Seen(now if answered else None, sighting, records=Records(records), **seen)
-    return plan(run, resolve.policy(run.definition), view, Surroundings(), now)
+    view = Observation(now if answered else None, queue_entry, records=Records(records), **seen)
+    return plan(run, resolve.policy(run.definition), view, Prerequisites(), now)
 
 
 def test_twenty_preemptions_cost_no_failure():
@@ -60,7 +60,7 @@ def test_lost_takes_two_answers_and_two_minutes():
     assert step(run, 1030, state="RUNNING").run.submission.missing_since is None  # one empty answer was a glitch
     assert step(run, 1119).run.submission
     lost = step(run, 1120)
-    assert (lost.run.attempts[0].outcome, lost.run.reason, len(lost.let_go)) == (Outcome.LOST, "BackOff", 1)
+    assert (lost.run.attempts[0].outcome, lost.run.reason, len(lost.revocations)) == (Outcome.LOST, "BackOff", 1)
 
 
 @pytest.mark.parametrize("state", [None, "COMPLETED"])
@@ -88,22 +88,25 @@ def test_completed_alone_is_never_success():
 )
 def test_with_no_end_record_slurms_state_closes_the_attempt(state, outcome):
     assert (
-        step(submitted(), 9, attempt(), accounted=Sighting("t1", None, "7", state)).run.attempts[0].outcome == outcome
+        step(submitted(), 9, attempt(), accounted=QueueEntry("t1", None, "7", state)).run.attempts[0].outcome == outcome
     )
 
 
 def test_another_job_under_our_id_is_not_ours():
-    assert Queue([Sighting("other", None, "7", "COMPLETED")], 0).find(submitted().submission) is None
+    assert Queue([QueueEntry("other", None, "7", "COMPLETED")], 0).find(submitted().submission) is None
 
 
 def test_a_twin_array_does_not_speak_for_ours():
     own = submitted().submission._replace(job_id="7_1", task=1)
-    assert [Queue([Sighting("t1", 0, each, "PENDING")], 0).knows_array(own) for each in ("7_0", "6_0")] == [True, False]
+    assert [Queue([QueueEntry("t1", 0, each, "PENDING")], 0).knows_array(own) for each in ("7_0", "6_0")] == [
+        True,
+        False,
+    ]
 
 
 def test_sixteen_hours_behind_a_quota():
     run = step(submitted("PENDING"), 0, state="PENDING", reason="QOSGrpGRES").run
-    assert "at a quota" in run.message and is_quiet(run, Sighting("t1", None, "7", "PENDING", "QOSGrpGRES"))
+    assert "at a quota" in run.message and is_quiet(run, QueueEntry("t1", None, "7", "PENDING", "QOSGrpGRES"))
     assert step(run, 16 * 3600, state="PENDING", reason="QOSGrpGRES")[:4] == (run, (), (), False)
 
 
@@ -119,16 +122,18 @@ def test_after_a_lost_database_the_order_says_who_cancelled(we_cancelled, outcom
     [("BOOT_FAIL", Phase.PENDING), ("RUNNING", Phase.QUEUED), ("CANCELLED", Phase.CANCELLED), (None, Phase.CANCELLED)],
 )
 def test_accounting_tells_a_nodes_cancel_from_a_persons(accounted, phase):
-    run, sighting = submitted("PENDING"), Sighting("t1", None, "7", "CANCELLED", nodes="n4")
-    seen = Seen(1, sighting, accounted and sighting._replace(state=accounted), records=Records())
-    after = plan(run, resolve.policy(run.definition), seen, Surroundings(), 1).run
+    run, queue_entry = submitted("PENDING"), QueueEntry("t1", None, "7", "CANCELLED", nodes="n4")
+    seen = Observation(1, queue_entry, accounted and queue_entry._replace(state=accounted), records=Records())
+    after = plan(run, resolve.policy(run.definition), seen, Prerequisites(), 1).run
     assert (after.phase, len(after.false_starts)) == (phase, accounted == "BOOT_FAIL")
 
 
 def test_a_late_twin_that_holds_the_claim_is_adopted_and_the_other_cancelled():
     run = submitted("PENDING")
-    twin = Stray(Sighting("t0", None, "6", "RUNNING"), run.submission._replace(token="t0", job_id="6"), revoked=False)
-    result = step(run, 9, attempt(token="t0", job_id="6"), state="PENDING", strays=(twin,))
+    twin = UntrackedJob(
+        QueueEntry("t0", None, "6", "RUNNING"), run.submission._replace(token="t0", job_id="6"), revoked=False
+    )
+    result = step(run, 9, attempt(token="t0", job_id="6"), state="PENDING", untracked=(twin,))
     assert (result.run.submission.job_id, result.run.phase) == ("6", Phase.RUNNING)
     assert [(type(each), each[1][0] if isinstance(each, Cancel) else each.token) for each in result.stops] == [
         (Revoke, "t1"),
@@ -167,7 +172,7 @@ def test_an_error_that_we_do_not_know_is_not_retried_for_ever(is_strange):
     run = submitted("PENDING", restart={"nodeFailures": 0})
     run = run._replace(submission=run.submission._replace(job_id="", reason="no", is_strange=is_strange))
     result = step(step(run, 0).run, 30)
-    assert (result.run.phase is Phase.FAILED, result.ready, len(result.let_go)) == (is_strange, not is_strange, 1)
+    assert (result.run.phase is Phase.FAILED, result.ready, len(result.revocations)) == (is_strange, not is_strange, 1)
 
 
 def test_stopping_a_program_on_a_node_marked_down_does_not_change_the_cause():
@@ -185,10 +190,10 @@ def test_a_runners_guess_of_cancelled_needs_slurms_word(state, phase):
 
 def test_a_job_that_slurm_starts_a_second_time_takes_over():
     def way(mine):
-        return entrance([attempt(2)], mine, Entry("a-1", "a"), Policy())
+        return decide_claim([attempt(2)], mine, Entry("a-1", "a"), Policy())
 
-    assert way(attempt(2)) is way(attempt(3)) is Entrance.TAKE_OVER
-    assert way(attempt(1)) is way(attempt(2, job_id="8")) is Entrance.KNOCK
+    assert way(attempt(2)) is way(attempt(3)) is ClaimDecision.TAKE_OVER
+    assert way(attempt(1)) is way(attempt(2, job_id="8")) is ClaimDecision.CHECK_SCHEDULER
 
 
 def test_a_person_cancels_what_ctl_was_about_to_stop():

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller.apply.catalog import read_specs
 from controller.manifests import reader
 from controller.manifests.writer import to_json, to_yaml
 from controller.model.definition import Origin
 from controller.model.errors import Refused
-from controller.runner.values import text
-from controller.service.catalog import read_specs
+from controller.protocol.values import text
 from controller.sources import folder
 
 CLEAN = """\

@@ -17,7 +17,7 @@ from controller.backends.slurm import dialects
 from controller.backends.slurm.rest import SlurmRest
 from controller.model.definition import Target
 from controller.model.errors import Unanswered
-from controller.model.queue import Answer, Batch, Sighting
+from controller.model.queue import Answer, Batch, QueueEntry
 from controller.model.resolve import Request
 
 TOKEN = "abcdef01234567"
@@ -112,10 +112,10 @@ def daemon(replies):
 
 def test_it_finds_the_version_and_reads_its_replies():
     assert asyncio.run(daemon({"jobs": (200, JOBS)}).query()) == [
-        Sighting(TOKEN, None, "1", "COMPLETING"),
-        Sighting(TOKEN, None, "2", "FAILED", exit_code=137),
-        Sighting(TOKEN, 0, "3_0", "RUNNING", restarts=1),
-        *(Sighting(TOKEN, task, f"3_{task}", "PENDING", "Priority") for task in (1, 2)),
+        QueueEntry(TOKEN, None, "1", "COMPLETING"),
+        QueueEntry(TOKEN, None, "2", "FAILED", exit_code=137),
+        QueueEntry(TOKEN, 0, "3_0", "RUNNING", restarts=1),
+        *(QueueEntry(TOKEN, task, f"3_{task}", "PENDING", "Priority") for task in (1, 2)),
     ]
     answers = [
         asyncio.run(daemon({"job/submit": reply}).submit(BATCH)).answer

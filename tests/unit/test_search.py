@@ -4,11 +4,11 @@ import pytest
 
 from controller.model.definition import digest
 from controller.model.sweep import trial_name
+from controller.node.pools.dispatcher import Dispatcher
 from controller.plan import objective, search
-from controller.runner import slots
-from controller.runner.dispatcher import Dispatcher
-from controller.runner.slots import Need, Slots
-from controller.runner.spool import Batch, Spool
+from controller.protocol import slots
+from controller.protocol.slots import Need, Slots
+from controller.protocol.spool import Batch, Spool
 
 
 def branin(x, y):

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from controller.backends.slurm import parsing
 from controller.backends.slurm.refusals import classify
-from controller.model.queue import UNLISTED, Answer, Sighting
-from controller.runner.network import expand_hosts
-from controller.runner.records import Outcome
-from controller.runner.slurm_host import JobView, interpret
+from controller.model.queue import UNLISTED, Answer, QueueEntry
+from controller.node.supervise.slurm_allocation import JobView, interpret
+from controller.protocol.hostlist import expand_hosts
+from controller.protocol.records import Outcome
 
 TOKEN = "abcdef01234567"
 ROW = f"7|N/A|RUNNING|1|0|1700|n[1-2]|None|train.{TOKEN}|\n"
@@ -19,7 +19,7 @@ ROW = f"7|N/A|RUNNING|1|0|1700|n[1-2]|None|train.{TOKEN}|\n"
 def test_other_jobs_names_hide_none_of_ours(name):
     other = f"8|N/A|PENDING|0|0|N/A||Priority|{name}|\n"
     assert parsing.parse_squeue(other + ROW + other) == [
-        Sighting(TOKEN, None, "7", "RUNNING", "", 1, "n[1-2]", 0, 1700)
+        QueueEntry(TOKEN, None, "7", "RUNNING", "", 1, "n[1-2]", 0, 1700)
     ]
 
 
@@ -34,7 +34,7 @@ def test_no_damage_makes_a_parser_raise(garbage, at):
 
 @given(st.sets(st.integers(0, 60), min_size=1))
 def test_task_lists_read_back(tasks):
-    queue = [Sighting(TOKEN, task, f"7_{task}", "PENDING") for task in range(62)]
+    queue = [QueueEntry(TOKEN, task, f"7_{task}", "PENDING") for task in range(62)]
     (target,) = parsing.cancel_targets([queue[task] for task in tasks], queue)
     assert set(parsing.expand_tasks(target.removeprefix("7_[").removesuffix("]") + "%4")) == tasks
     assert parsing.cancel_targets(queue, queue) == ["7"]
@@ -86,7 +86,7 @@ def test_refusals(words, answer):
 
 
 @pytest.mark.parametrize(
-    ("view", "epitaph", "cause", "may_requeue"),
+    ("view", "end_notice", "cause", "may_requeue"),
     [
         (JobView("RUNNING", 0, None, 900), "", None, True),
         (JobView("RUNNING", 0, 100, 160), "", Outcome.PREEMPTED, True),
@@ -101,5 +101,5 @@ def test_refusals(words, answer):
         (JobView("COMPLETED", 0, None, 100), "", Outcome.NODE_FAILURE, False),  # and the second one has ended
     ],
 )
-def test_a_runner_never_requeues_what_may_have_been_cancelled(view, epitaph, cause, may_requeue):
-    assert interpret(view, 0, 900, epitaph)[:2] == (cause, may_requeue)
+def test_a_runner_never_requeues_what_may_have_been_cancelled(view, end_notice, cause, may_requeue):
+    assert interpret(view, 0, 900, end_notice)[:2] == (cause, may_requeue)

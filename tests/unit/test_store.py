@@ -7,9 +7,9 @@ import pytest
 
 from controller.model import definition, run, source, sweep
 from controller.model.run import Event, Phase
-from controller.plan import lull, notices
-from controller.runner import budget, depot, order, records, slots, spool
-from controller.runner.codec import encode
+from controller.plan import notices
+from controller.protocol import budget, order, records, shared_dir, slots, spool
+from controller.protocol.codec import encode
 from controller.store import lease, locks
 from controller.store import store as store_module
 from controller.store.database import FORMAT
@@ -17,7 +17,7 @@ from controller.store.store import Store
 from controller.store.workspace import Workspace
 from tests.unit.test_plan import attempt, submitted
 
-STORED = (definition, run, source, sweep, lull, notices, budget, depot, order, records, slots, spool, lease, locks)
+STORED = (definition, run, source, sweep, notices, budget, shared_dir, order, records, slots, spool, lease, locks)
 
 
 @pytest.fixture

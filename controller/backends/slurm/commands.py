@@ -10,7 +10,7 @@ from controller.backends.slurm import parsing
 from controller.backends.slurm.flags import sbatch_arguments
 from controller.backends.slurm.refusals import classify
 from controller.model.errors import Unanswered
-from controller.model.queue import Answer, Batch, Reply, Sighting, array_id
+from controller.model.queue import Answer, Batch, QueueEntry, Reply, array_id
 
 DEFAULT_ARRAY_SIZE = 1001
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")  # each would silently hide jobs
@@ -43,12 +43,12 @@ class SlurmCommands:
             )
         return classify(result.err or result.out)
 
-    async def query(self) -> list[Sighting]:
+    async def query(self) -> list[QueueEntry]:
         # Not --json, which reports an empty queue when slurmctld is down. Not --array, which is slow to print.
         arguments = ("--me", "--all", "--states=all", "--noheader", f"--Format={parsing.SQUEUE_FORMAT}")
         return parsing.parse_squeue(await self.ask("squeue", *arguments))
 
-    async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
+    async def history(self, job_ids: Sequence[str]) -> list[QueueEntry]:
         jobs = ",".join(sorted(set(map(array_id, job_ids)))[:5000])
         arguments = ("--allocations", "--duplicates", "--noheader", "--parsable2", f"--format={parsing.SACCT_FORMAT}")
         try:
@@ -56,7 +56,7 @@ class SlurmCommands:
         except Unanswered:
             return []
 
-    async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
+    async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         await self.ask("scancel", "--quiet", *parsing.cancel_targets(jobs, queue))
 
     async def largest_array(self) -> int:

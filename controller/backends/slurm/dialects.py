@@ -5,10 +5,10 @@ from typing import Any
 from urllib.parse import quote
 
 from controller.backends.slurm import flags, parsing
-from controller.model.queue import ENDED, Batch, Sighting, token_in
+from controller.model.queue import ENDED, Batch, QueueEntry, token_in
 from controller.model.resolve import Request
-from controller.runner.codec import Doc
-from controller.runner.network import expand_hosts
+from controller.protocol.codec import Doc
+from controller.protocol.hostlist import expand_hosts
 
 OLD = 38
 VERSIONS = (45, 44, 43, 42, 41, 40, OLD)  # newest first
@@ -76,7 +76,7 @@ def cancellations(targets: list[str], version: int) -> list[tuple[str, Doc | Non
     return [*calls, ("jobs", {"jobs": in_body})] if in_body else calls
 
 
-def sightings(reply: Doc, uid: int) -> list[Sighting]:
+def queue_entries(reply: Doc, uid: int) -> list[QueueEntry]:
     """The list has every user's jobs."""
     found = []
     for job in reply["jobs"]:
@@ -84,7 +84,7 @@ def sightings(reply: Doc, uid: int) -> list[Sighting]:
             continue
         state = _state(job["job_state"])
         array, task = _number(job.get("array_job_id")), _number(job.get("array_task_id"))
-        sighting = Sighting(
+        queue_entry = QueueEntry(
             token=token_in(job["name"]),
             task=None,
             job_id=str(array or job["job_id"]),
@@ -95,7 +95,7 @@ def sightings(reply: Doc, uid: int) -> list[Sighting]:
             exit_code=_exit_code(job.get("exit_code")),
             start_time=_number(job.get("start_time")) or None,
         )
-        found += parsing.each_task(sighting, (job.get("array_task_string") or "") if task is None else str(task))
+        found += parsing.each_task(queue_entry, (job.get("array_task_string") or "") if task is None else str(task))
     return found
 
 

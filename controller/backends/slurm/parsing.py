@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from controller.model.queue import UNLISTED, Sighting, array_id, token_in
+from controller.model.queue import UNLISTED, QueueEntry, array_id, token_in
 
 # A field without its colon would be cut at 20 characters. The name is last, since it can hold anything.
 SQUEUE_FORMAT = "ArrayJobID:|,ArrayTaskID:|,State:|,RestartCnt:|,exit_code:|,StartTime:|,NodeList:|,Reason:|,Name:|"
@@ -26,11 +26,11 @@ def is_ours(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1)  # the answer is often the same as the last
-def parse_squeue(output: str) -> list[Sighting]:
-    sightings = []
+def parse_squeue(output: str) -> list[QueueEntry]:
+    queue_entries = []
     for job_id, tasks, state, restarts, code, start, nodes, reason, name in _SQUEUE_ROW.findall(output):
         begins = float(start) if start.isdecimal() else None
-        job = Sighting(
+        job = QueueEntry(
             token_in(name),
             None,
             job_id,
@@ -41,18 +41,18 @@ def parse_squeue(output: str) -> list[Sighting]:
             exit_code(code),
             begins,
         )
-        sightings += each_task(job, "" if tasks == "N/A" else tasks)
-    return sightings
+        queue_entries += each_task(job, "" if tasks == "N/A" else tasks)
+    return queue_entries
 
 
-def parse_sacct(output: str, uid: int) -> list[Sighting]:
+def parse_sacct(output: str, uid: int) -> list[QueueEntry]:
     """Each job's last row. Every requeue has left a row before it."""
-    last: dict[tuple[str, str], Sighting] = {}
+    last: dict[tuple[str, str], QueueEntry] = {}
     for job_id, tasks, state, by, code, elapsed, nodes, name in _SACCT_ROW.findall(output):
         hosts = "" if nodes == "None assigned" else nodes
         if uid and (state, by, elapsed) == ("CANCELLED", " by 0", "0") and hosts:
             state = "BOOT_FAIL"  # Slurm itself, after a prolog or a launch that failed
-        for job in each_task(Sighting(token_in(name), None, job_id, state, "", 0, hosts, exit_code(code)), tasks):
+        for job in each_task(QueueEntry(token_in(name), None, job_id, state, "", 0, hosts, exit_code(code)), tasks):
             earlier = last.get((job.token, job.job_id))
             if earlier is None or not tasks.strip("0123456789"):  # a range is what is left over, not a new start
                 restarts = earlier.restarts + (earlier.state != "PENDING") if earlier else 0
@@ -77,11 +77,11 @@ def exit_code(field: str) -> int:
     return 128 + killer if killer else number
 
 
-def each_task(job: Sighting, tasks: str) -> list[Sighting]:
+def each_task(job: QueueEntry, tasks: str) -> list[QueueEntry]:
     if not tasks:
         return [job]
     token, _, array, *rest = job
-    return [Sighting(token, task, f"{array}_{task}", *rest) for task in expand_tasks(tasks)]  # type: ignore[arg-type]
+    return [QueueEntry(token, task, f"{array}_{task}", *rest) for task in expand_tasks(tasks)]  # type: ignore[arg-type]
 
 
 def expand_tasks(tasks: str) -> Iterator[int]:
@@ -95,7 +95,7 @@ def expand_tasks(tasks: str) -> Iterator[int]:
         yield UNLISTED
 
 
-def cancel_targets(jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> list[str]:
+def cancel_targets(jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> list[str]:
     """As few ids as will do: 10,000 tasks go in a moment by their array's id, and in minutes one by one."""
     live = Counter(array_id(each.job_id) for each in queue if each.is_live)
     partly_seen = {array_id(each.job_id) for each in queue if each.task == UNLISTED}

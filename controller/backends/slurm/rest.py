@@ -14,8 +14,8 @@ from controller.backends.slurm.commands import DEFAULT_ARRAY_SIZE
 from controller.backends.slurm.refusals import classify
 from controller.model.definition import Target
 from controller.model.errors import Unanswered
-from controller.model.queue import Answer, Batch, Reply, Sighting
-from controller.runner.codec import Doc
+from controller.model.queue import Answer, Batch, QueueEntry, Reply
+from controller.protocol.codec import Doc
 
 _TOKEN_SECONDS = 600.0  # Slurm's last 30 minutes by default
 
@@ -58,16 +58,16 @@ class SlurmRest:
         is_vague = "Unspecified error" in refusal.message and "parsing" not in refusal.message
         return refusal._replace(answer=Answer.UNKNOWN) if is_vague else refusal
 
-    async def query(self) -> list[Sighting]:
+    async def query(self) -> list[QueueEntry]:
         reply = await self._call("GET", "jobs")
         if not isinstance(reply.get("jobs"), list):
             raise Unanswered("slurmrestd's answer has no list of jobs")
-        return dialects.sightings(reply, os.getuid())
+        return dialects.queue_entries(reply, os.getuid())
 
-    async def history(self, job_ids: Sequence[str]) -> list[Sighting]:
+    async def history(self, job_ids: Sequence[str]) -> list[QueueEntry]:
         return []  # slurmdb's v0.0.38 reports exit 1 as success, and the runner's records say more anyway
 
-    async def cancel(self, jobs: Sequence[Sighting], queue: Sequence[Sighting]) -> None:
+    async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         for path, body in dialects.cancellations(parsing.cancel_targets(jobs, queue), await self.version()):
             await self._call("DELETE", path, body)
 

@@ -1,0 +1,1 @@
+"""Setting ctl up and keeping it going: init, doctor, the service and garbage collection."""

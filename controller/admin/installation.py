@@ -1,0 +1,156 @@
+"""Keeping ctl going on a head node: a systemd user unit, or periodic passes from cron or scrontab."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from controller.model.errors import CtlError
+from controller.model.user import user_name
+from controller.protocol import files
+from controller.store.workspace import Workspace
+
+TABLES = ("crontab", "scrontab")
+_NEEDED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+
+
+class Unit:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.name = f"ctl-{workspace.tag}.service"
+        self.path = os.path.join(
+            os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "systemd/user", self.name
+        )
+
+    def text(self, arguments: Sequence[str]) -> str:
+        command = " ".join(_quoted(word).replace("$", "$$") for word in self._workspace.command("serve", *arguments))
+        environment = "".join(f"Environment={_quoted(each)}\n" for each in _environment())
+        return f"""\
+[Unit]
+Description=ctl, serving {self._workspace.path.replace("%", "%%")}
+# A home folder is shared, and only one head node should run this.
+ConditionHost={os.uname().nodename}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+{environment}Restart=always
+RestartSec=10
+# Jobs on the local back end outlive the service.
+KillMode=process
+
+[Install]
+WantedBy=default.target
+"""
+
+    def install(self, arguments: Sequence[str]) -> None:
+        _systemctl("daemon-reload")  # fails first, where there is no user manager
+        files.write(self.path, self.text(arguments), mode=0o600)
+        for step in (["daemon-reload"], ["enable", self.name], ["restart", self.name]):
+            _systemctl(*step)
+
+    def uninstall(self) -> bool:
+        if not os.path.exists(self.path):
+            return False
+        _systemctl("disable", "--now", self.name)
+        files.discard(self.path)
+        _systemctl("daemon-reload")
+        return True
+
+    def state(self) -> str:
+        """Empty if it is not installed."""
+        if not os.path.exists(self.path):
+            return ""
+        with contextlib.suppress(CtlError):
+            return _systemctl("show", "--property=ActiveState", "--value", self.name).strip()
+        return "installed, but systemd does not answer"
+
+
+class Table:
+    """Our block in the user's crontab or scrontab. Their own lines are left as they are."""
+
+    def __init__(self, workspace: Workspace, program: str) -> None:
+        self._workspace = workspace
+        self.program = program
+        self._begin, self._end = f"# begin ctl {workspace.tag}", f"# end ctl {workspace.tag}"
+
+    def text(self, minutes: int) -> str:
+        log = f"{self._workspace.path}/reconcile.log"  # holds the last pass only, so it cannot grow
+        command = (
+            f"{shlex.join(['env', *_environment(), *self._workspace.command('reconcile')])} >{shlex.quote(log)} 2>&1"
+        )
+        if self.program == "crontab":  # which takes a bare % for the end of the line
+            return "\n".join([self._begin, f"*/{minutes} * * * * " + command.replace("%", "'\\%'"), self._end, ""])
+        options = f"#SCRON --job-name=ctl-{self._workspace.tag} --time=10 --mem=512M --output=/dev/null"
+        return "\n".join([self._begin, options, f"*/{minutes} * * * * {command}", self._end, ""])
+
+    def install(self, minutes: int) -> None:
+        self._write(self._theirs(self._read()) + self.text(minutes))
+
+    def uninstall(self) -> bool:
+        if self.is_installed():
+            self._write(self._theirs(self._read()))
+            return True
+        return False
+
+    def is_installed(self) -> bool:
+        with contextlib.suppress(CtlError):
+            return self._begin in self._read()
+        return False
+
+    def _theirs(self, table: str) -> str:
+        rest = re.sub(rf"^{self._begin}\n.*?^{self._end}\n?", "", table, flags=re.M | re.S)
+        return rest.rstrip("\n") + "\n" if rest.strip() else ""
+
+    def _read(self) -> str:
+        try:
+            return _run(self.program, "-l")
+        except CtlError as error:
+            if "no crontab" in str(error).lower():  # any other failure must not pass for an empty table
+                return ""
+            raise
+
+    def _write(self, table: str) -> None:
+        if table:
+            _run(self.program, "-", stdin=table)
+        else:
+            _run(self.program, "-r")
+
+
+def lingering_is_off() -> bool:
+    """Without it, systemd ends a user's services when they log out."""
+    return not os.path.exists(f"/var/lib/systemd/linger/{user_name()}")
+
+
+def _environment() -> list[str]:
+    """Only what finds Slurm. Each job has the environment of its own apply."""
+    found = {name: os.environ[name] for name in _NEEDED_VARIABLES if name in os.environ}
+    # A whole PATH can be too long for a line of cron's.
+    tools = (os.path.dirname(path) for name in ("sbatch", "git") if (path := shutil.which(name)))
+    found["PATH"] = ":".join(dict.fromkeys([*tools, "/usr/local/bin", "/usr/bin", "/bin"]))
+    return [f"{name}={value}" for name, value in found.items()]
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n")
+    return f'"{escaped}"' if re.search(r"""[\s"'\\;]""", word) else escaped
+
+
+def _systemctl(*arguments: str) -> str:
+    try:
+        return _run("systemctl", "--user", *arguments)
+    except CtlError as error:
+        raise CtlError(f"{error}; where systemd has no user services, use --cron or --scrontab") from None
+
+
+def _run(*argv: str, stdin: str = "") -> str:
+    try:
+        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CtlError(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}") from None
+    if done.returncode:
+        raise CtlError(f"{argv[0]} failed: {' '.join((done.stderr or done.stdout).split())}")
+    return done.stdout

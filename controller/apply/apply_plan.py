@@ -1,0 +1,244 @@
+"""All that an apply would change, worked out without changing anything."""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from controller.apply.catalog import Catalog, Entry
+from controller.apply.run_contexts import Checkout, RunContexts
+from controller.apply.steering import deleted
+from controller.manifests.job_checks import likely_mistakes
+from controller.manifests.problems import Problem
+from controller.model.definition import Origin, RunContext
+from controller.model.errors import Refused
+from controller.model.run import OVER, Event, Phase, Role, Run
+from controller.model.sweep import Sweep, grid_size
+from controller.plan import edits, sweeps
+from controller.plan.edits import DesiredJob, Edit, Effect
+from controller.protocol.codec import Doc
+from controller.reconcile.admit import admit, record_aliases
+from controller.reconcile.folders import is_same_project
+from controller.store.store import Store
+
+_UNDECIDED = (
+    "what runs has changed, and {} under way; "
+    "choose {flag}restart (stop, and start anew) or {flag}keep-run (same folder and checkpoints), or set onChange"
+)
+
+
+class Options(NamedTuple):
+    choice: str = ""
+    prunes: Callable[[Origin], bool] | None = None
+    allow_empty: bool = False
+    dry_run: bool = False
+    checkout: Checkout | None = None
+    flag: str = "--"  # how the caller spells its options
+
+
+class Change(NamedTuple):
+    kind: str
+    name: str
+    verb: str  # created, configured, unchanged or pruned
+    effect: str = ""
+    before: Doc | None = None
+    after: Doc | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name} {self.verb}"
+
+
+class ApplyPlan:
+    def __init__(self, store: Store, catalog: Catalog, contexts: RunContexts, options: Options) -> None:
+        self.changes: list[Change] = []
+        self.notes: list[str] = []
+        self.problems: list[Problem] = []
+        self.undecided: list[Problem] = []
+        self.moves_work = False
+        self._store, self._catalog, self._contexts, self._options = store, catalog, contexts, options
+        self._now = time.time()
+        self._runs: list[Run] = []
+        self._sweeps: list[Sweep] = []
+        self._admitted: list[tuple[DesiredJob, Edit]] = []
+        with store.reading():
+            self.revision = store.revision
+            self._jobs = {run.job: run for run in store.runs.of_sweep("")} | store.runs.current(catalog.jobs)
+            self._stored_sweeps = store.sweeps.all()
+        for entry in catalog.of_kind("Profile"):
+            self._profile(entry)
+        self._all_jobs(catalog.of_kind("Job"))
+        for entry in catalog.of_kind("Sweep"):
+            self._sweep(entry)
+        self._the_rest()
+
+    def store_all(self) -> int:
+        store = self._store
+        for change in self.changes:
+            if change.kind == "profile" and change.verb == "pruned":
+                store.profiles.delete(change.name)
+            elif change.kind == "profile":
+                store.profiles.put(self._catalog.profiles[change.name])
+            elif change.kind == "sweep" and change.verb == "pruned":
+                store.sweeps.delete(change.name)
+        record_aliases([wanted for wanted, _ in self._admitted], [edit for _, edit in self._admitted])
+        changed = (each for each in self.changes if each.verb != "unchanged")
+        events = [Event.about(self._now, each.kind, each.name, each.verb.capitalize(), each.effect) for each in changed]
+        return store.save(self._runs, self._sweeps, events) if self._runs or self._sweeps or events else self.revision
+
+    def _profile(self, entry: Entry) -> None:
+        old, new = self._catalog.stored_profiles.get(entry.name), self._catalog.profiles[entry.name]
+        before, after = old and _shown(old.spec, old.labels), _shown(new.spec, new.labels)
+        if not (old and before != after and self._is_held(entry, old.origin)):
+            self._note_change(entry, before or None, after, before != after)
+
+    def _all_jobs(self, entries: list[Entry]) -> None:
+        by_project: dict[Origin, list[Entry]] = {}
+        for entry in entries:
+            present = self._jobs.get(entry.name)
+            if (present and present.sweep) or entry.name in self._stored_sweeps:
+                self._complain(entry, "a Sweep has this name; rename the Job, or delete the Sweep")
+            elif not (present and self._is_held(entry, present.origin)):
+                by_project.setdefault(entry.origin._replace(file=""), []).append(entry)
+        for origin, some in by_project.items():
+            wanted = [DesiredJob(entry.name, self._catalog.jobs[entry.name], entry.origin) for entry in some]
+            context = functools.partial(self._contexts.make, origin)
+            made = admit(self._store, wanted, self._jobs, self._options.choice, context, self._now)
+            self._admitted += zip(wanted, made, strict=True)
+            for entry, edit in zip(some, made, strict=True):
+                self._job(entry, edit)
+
+    def _job(self, entry: Entry, edit: Edit) -> None:
+        present, new = self._jobs.get(entry.name), self._catalog.jobs[entry.name]
+        run = edit.run
+        if present and present.definition.work != new.work and present.phase not in OVER:
+            self.moves_work = True
+        if edit.effect is Effect.UNDECIDED:
+            self.undecided.append(entry.manifest.problem((), _UNDECIDED.format("its run is", flag=self._options.flag)))
+        elif _has_moved(run.context, entry.origin):
+            run = run._replace(context=self._contexts.make(entry.origin, new, run.context.root))
+        self._runs += [each for each in (edit.retired, run) if each and each != present]
+        before = present and _shown(present.definition.written, present.definition.labels)
+        self._note_change(
+            entry, before or None, _shown(new.written, new.labels), edit.effect is not Effect.NONE, edit.effect
+        )
+        self.notes += [f"job/{run.job}: {slip}" for slip in likely_mistakes(new.spec) if edit.effect is not Effect.NONE]
+        if run.verdict and run.verdict.phase != Phase.SUCCEEDED:
+            self.notes.append(
+                f"job/{run.job} stays {run.verdict.phase}; ctl retry continues it, and ctl rerun starts it anew"
+            )
+        elif run.verdict and edit.effect is Effect.RETURNED:
+            self.notes.append(f"job/{run.job} has already succeeded with this spec; ctl rerun runs it again")
+        elif present and run.suspended and "suspend" not in new.spec:
+            self.notes.append(f"job/{run.job} stays suspended; ctl resume continues it")
+
+    def _sweep(self, entry: Entry) -> None:
+        old, parts, manifest = self._stored_sweeps.get(entry.name), self._catalog.sweeps[entry.name], entry.manifest
+        if entry.name in self._jobs:
+            return self._complain(entry, "a Job has this name; rename the Sweep, or delete the Job")
+        if old and self._is_held(entry, old.origin):
+            return None
+        moved = old is None or old.trial.work != parts.trial.work or _has_moved(old.context, entry.origin)
+        context = (
+            old.context if old and not moved else self._contexts.make(entry.origin, parts.trial, parts.trial.roots[0])
+        )
+        new = (old or Sweep(entry.name, {}, parts.trial, context, self._now))._replace(
+            spec=manifest.spec,
+            labels=manifest.labels,
+            origin=entry.origin,
+            context=context,
+            **parts._asdict(),
+        )
+        if old and _has_moved(old.context, entry.origin):
+            members = self._store.runs.of_sweep(old.name)
+            self._runs += [run._replace(context=context._replace(root=run.context.root)) for run in members]
+        if (suspend := manifest.spec.get("suspend")) is not None:
+            new = new._replace(suspended=suspend)
+        changed = old is None or new._replace(origin=old.origin) != old
+        effect = self._sweep_effect(entry, old, new) if changed else ""
+        if old and changed:
+            new = new.edited(on_change=self._options.choice, phase=Phase.PENDING if old.phase in OVER else old.phase)
+        if new != old:
+            self._sweeps.append(new)
+        elif old.phase is Phase.FAILED:
+            self.notes.append(f"sweep/{old.name} stays Failed; ctl retry continues its failed trials")
+        return self._note_change(
+            entry, old and _shown(old.spec, old.labels), _shown(new.spec, new.labels), changed, effect
+        )
+
+    def _sweep_effect(self, entry: Entry, old: Sweep | None, new: Sweep) -> str:
+        if old is None:
+            most = new.search.get("maxTrials")
+            return f"up to {most:,} trials" if most else f"{grid_size(new.spec):,} trials"
+        trials = {run.job: run for run in self._store.runs.of_sweep(old.name) if run.role is Role.TRIAL}
+        names = {each.name for each in sweeps.wanted_trials(new, sweeps.points(new))}
+        if old.trial.work == new.trial.work:
+            return f"trials added: {len(names - trials.keys()):,}, removed: {len(trials.keys() - names):,}"
+        self.moves_work = True
+        busy = sum(edits.is_under_way(run) for name, run in trials.items() if name in names)
+        if busy and not (self._options.choice or new.trial.spec.get("onChange")):
+            words = _UNDECIDED.format(f"{busy} of its trials are", flag=self._options.flag)
+            self.undecided.append(entry.manifest.problem(("template",), words))
+            return Effect.UNDECIDED
+        return "every trial gets a new run; the old files stay"
+
+    def _the_rest(self) -> None:
+        """What this apply does not name: pruned, or brought into line with Profiles that have changed."""
+        catalog, first_pruned = self._catalog, len(self.changes)
+        named = {entry.name for entry in catalog.entries if entry.manifest.kind != "Profile"}
+        for name, profile in catalog.stored_profiles.items():
+            if name not in catalog.profiles:
+                self.changes.append(Change("profile", name, "pruned", "", _shown(profile.spec, profile.labels)))
+        profiles_changed = any(each.kind == "profile" and each.verb != "unchanged" for each in self.changes)
+        for run in (run for name, run in self._jobs.items() if name not in named):
+            if catalog.prunes(run.origin):
+                self._prune("job", run.job, _shown(run.definition.written, run.definition.labels), [run])
+            elif profiles_changed and run.phase is not Phase.SUCCEEDED:
+                self._redefine_job(run)
+        for sweep in (sweep for name, sweep in self._stored_sweeps.items() if name not in named):
+            if catalog.prunes(sweep.origin):
+                members = self._store.runs.of_sweep(sweep.name)
+                self._prune("sweep", sweep.name, _shown(sweep.spec, sweep.labels), members)
+            elif profiles_changed and sweep.phase is not Phase.SUCCEEDED:
+                self._redefine_sweep(sweep)
+        if self.changes[first_pruned:] and not named and not self._options.allow_empty:
+            remedy = f"if you mean it, add {self._options.flag}allow-empty"
+            raise Refused([f"no Job or Sweep is left in these specs, so nothing was pruned; {remedy}"])
+
+    def _prune(self, kind: str, name: str, before: Doc, runs: list[Run]) -> None:
+        self._runs += map(deleted, runs)
+        self.changes.append(Change(kind, name, "pruned", "stopped gracefully; its files stay", before))
+
+    def _redefine_job(self, run: Run) -> None:
+        new = self._catalog.redefine_job(run.job, run.definition)
+        edit = edits.revise(run, DesiredJob(run.job, new, run.origin), lambda *_: run.context, by_user=False)
+        if edit.effect is not Effect.NONE:
+            self._runs.append(edit.run)
+
+    def _redefine_sweep(self, sweep: Sweep) -> None:
+        parts = self._catalog.redefine_sweep(sweep)._asdict()
+        if sweep._replace(**parts) != sweep:
+            self._sweeps.append(sweep.edited(**parts))
+
+    def _is_held(self, entry: Entry, holder: Origin) -> bool:
+        if is_same_project(holder, entry.origin):
+            return False
+        name = f"{entry.manifest.kind.lower()}/{entry.name}"
+        remedy = "commit and push it there" if holder.source and not entry.origin.source else "rename it"
+        self._complain(entry, f'"{entry.name}" is held by the project {holder.project}; {remedy}, or ctl delete {name}')
+        return True
+
+    def _complain(self, entry: Entry, message: str) -> None:
+        self.problems.append(entry.manifest.name_problem(message))
+
+    def _note_change(self, entry: Entry, before: Doc | None, after: Doc, changed: bool, effect: str = "") -> None:
+        verb = "created" if before is None else "configured" if changed else "unchanged"
+        self.changes.append(Change(entry.manifest.kind.lower(), entry.name, verb, str(effect), before, after))
+
+
+def _has_moved(context: RunContext, origin: Origin) -> bool:
+    return not context.snapshot and context.project != origin.project and not os.path.isdir(context.project)
+
+
+def _shown(spec: Doc, labels: Doc) -> Doc:
+    return {"labels": labels, "spec": spec} if labels else {"spec": spec}

@@ -1,0 +1,226 @@
+"""A set of spec files, read and checked as a whole against what is already applied."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from controller.apply import conflicts
+from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
+from controller.apply.run_contexts import RunContexts
+from controller.apply.sweep_specs import SweepDefinitions, check_notify, check_pool, define_sweep
+from controller.manifests import reader
+from controller.manifests.job_checks import Findings, check_job
+from controller.manifests.problems import Path, Problem
+from controller.manifests.sweep_checks import LONGEST_NAME, check_size, check_sweep, sample_points
+from controller.manifests.validate import Manifest, validate
+from controller.model import profiles
+from controller.model.definition import Definition, Origin, Profile
+from controller.model.errors import CtlError, Refused
+from controller.model.sweep import Sweep
+from controller.protocol.codec import Doc
+from controller.protocol.files import absolute
+from controller.protocol.values import placeholders
+from controller.sources.folder import SpecFile
+from controller.store.store import Store
+
+
+class Entry(NamedTuple):
+    manifest: Manifest
+    origin: Origin
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+
+def read_specs(spec_files: Sequence[SpecFile]) -> tuple[list[Entry], list[Problem]]:
+    documents, problems = [], []
+    for each in spec_files:
+        found, unreadable = reader.read(each.name, each.content)
+        documents += [(document, each.origin) for document in found]
+        problems += unreadable
+    entries: dict[tuple[bool, str], Entry] = {}
+    for document, origin in documents:
+        manifest, invalid = validate(document)
+        problems += invalid
+        if manifest is None:
+            continue
+        first = entries.setdefault((manifest.kind == "Profile", manifest.name), Entry(manifest, origin)).manifest
+        if first is not manifest:
+            where = f"{first.document.file}:{first.document.line}"
+            problems.append(manifest.name_problem(f'"{manifest.name}" is also a {first.kind} in {where}; rename one'))
+    return list(entries.values()), problems
+
+
+class Catalog:
+    """`problems` would be problems anywhere. `machine_problems` are this machine's, and stop only an apply."""
+
+    def __init__(
+        self,
+        store: Store,
+        spec_files: Sequence[SpecFile],
+        contexts: RunContexts,
+        prunes: Callable[[Origin], bool] | None = None,
+    ) -> None:
+        self.entries, self.problems = read_specs(spec_files)
+        self.machine_problems: list[Problem] = []
+        self.jobs: dict[str, Definition] = {}
+        self.sweeps: dict[str, SweepDefinitions] = {}
+        self.prunes = prunes or (lambda _: False)
+        self.stored_profiles = store.profiles.all()
+        self.profiles = {name: each for name, each in self.stored_profiles.items() if not self.prunes(each.origin)}
+        for manifest, origin in self.of_kind("Profile"):
+            self.profiles[manifest.name] = Profile(manifest.name, manifest.spec, manifest.labels, origin)
+        self.builder = DefinitionBuilder(store.workspace, self.profiles)
+        self._store, self._contexts, self._choices = store, contexts, EnvironmentChoices.from_environment()
+        checks = {"Profile": self._check_profile, "Job": self._check_job, "Sweep": self._check_sweep}
+        for entry in self.entries:
+            try:
+                checks[entry.manifest.kind](entry)
+            except CtlError as error:  # a Profile that is missing, or that cannot be chosen
+                path = ("profile",) if "profile" in entry.manifest.spec else ()
+                self._report(self.problems, entry, [(path, str(error))])
+        self._check_together()
+
+    def of_kind(self, kind: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.manifest.kind == kind]
+
+    def refuse_if_any(self, *more: Iterable[Problem]) -> None:
+        if problems := [*self.problems, *(problem for some in more for problem in some)]:
+            raise Refused(sorted(problems, key=lambda problem: problem[:2]))
+
+    def refuse_if_empty(self) -> None:
+        if not self.entries:
+            raise CtlError("no specs were found; ctl reads files that end in .yaml or .yml")
+
+    def redefine_job(self, name: str, old: Definition) -> Definition:
+        """For what this apply does not name, but changes through a Profile."""
+        with _blaming(f"job/{name}"):
+            new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old))
+        _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
+        return new
+
+    def redefine_sweep(self, sweep: Sweep) -> SweepDefinitions:
+        who, choices = f"sweep/{sweep.name}", EnvironmentChoices.of(sweep.trial)
+        with _blaming(who):
+            trial = self.builder.define(sweep.trial.written, {}, choices)
+        _insist(who, check_job(trial.spec, sample_points(sweep.spec, trial.spec), trial.origins))
+        parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices)
+        _insist(who, check_notify(parts))
+        return parts
+
+    def _parts(self, name: str, spec: Doc, labels: Doc, choices: EnvironmentChoices) -> SweepDefinitions:
+        return define_sweep(self.builder, name, spec, labels, choices, self._store.workspace.tag)
+
+    def _check_profile(self, entry: Entry) -> None:
+        spec = entry.manifest.spec
+        try:
+            profiles.lineage(self.profiles, entry.name)
+        except CtlError as error:
+            self._report(self.problems, entry, [(("extends",), str(error))])
+        unknown = [
+            (("storage", *path), f"only ${{{{ user }}}} is known here, not {name}")
+            for path, name in placeholders(spec.get("storage"))
+            if name != "user"
+        ]
+        self._report(self.problems, entry, unknown)
+        if unknown:
+            self.profiles[entry.name] = self.profiles[entry.name]._replace(spec={**spec, "storage": None})
+
+    def _check_job(self, entry: Entry) -> None:
+        definition = self.builder.define(entry.manifest.spec, entry.manifest.labels, self._choices)
+        self.jobs[entry.name] = definition
+        if not self._report(self.problems, entry, check_job(definition.spec, inherited=definition.origins), definition):
+            self._report(self.machine_problems, entry, self._machine_problems(entry, definition, {}), definition)
+
+    def _check_sweep(self, entry: Entry) -> None:
+        spec, inside = entry.manifest.spec, ("template",)
+        if len(entry.name) > LONGEST_NAME:
+            self.problems.append(entry.manifest.name_problem(f"a Sweep's may have at most {LONGEST_NAME} characters"))
+        if self._report(self.problems, entry, check_size(spec)):
+            return
+        trial = self.builder.define(spec["template"], {}, self._choices)
+        points = sample_points(spec, trial.spec)
+        overridden = [{**points[0], **((spec.get("promote") or {}).get("params") or {})}]
+        faults = self._report(
+            self.problems, entry, check_job(trial.spec, points + overridden, trial.origins), trial, inside
+        )
+        faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
+        faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
+        if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
+            parts = self.sweeps[entry.name] = self._parts(entry.name, spec, entry.manifest.labels, self._choices)
+            self._report(self.problems, entry, check_notify(parts))
+            self._report(self.machine_problems, entry, self._machine_problems(entry, trial, points[0]), trial, inside)
+
+    def _machine_problems(self, entry: Entry, definition: Definition, point: Doc) -> Findings:
+        yield from self.builder.machine_problems(definition)
+        spec, project = definition.spec, entry.origin.project
+        for name, secret in spec.get("secrets", {}).items():
+            if not os.access(absolute(secret["file"], project), os.R_OK):
+                yield ("secrets", name), f"cannot read {secret['file']}; create it, readable by you alone"
+        try:
+            tree = self._contexts.tree(entry.origin, spec.get("code"))
+        except CtlError as error:
+            yield ("code",), str(error)
+            return
+        if folder := conflicts.filled_early(spec.get("workingDir", ""), entry.name, spec, point):
+            relative = os.path.normpath(os.path.expanduser(folder))
+            if tree and not os.path.isabs(relative):
+                if relative != "." and not any(path.startswith(f"{relative}/") for path in tree.items):
+                    yield ("workingDir",), f"the code has no folder {folder}"
+            elif not os.path.isdir(absolute(folder, project)) and "container" not in spec:
+                yield ("workingDir",), f"{absolute(folder, project)} is not a folder"
+
+    def _check_together(self) -> None:
+        """Each conflict is laid at the door of the first of its Jobs that this apply names."""
+        entries = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
+        stored = (run for run in self._store.runs.of_sweep("") if not self.prunes(run.origin))
+        jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
+        jobs |= {name: (each.spec, entries[name].origin.project) for name, each in self.jobs.items()}
+        sweeps: dict[str, Doc] = {name: {} for name in self._store.sweeps.names()}
+        sweeps |= {name: each.trial.spec for name, each in self.sweeps.items()}
+        for names, path, message in conflicts.find(jobs, sweeps, all_known=not self.problems):
+            for entry in [entries[name] for name in names if name in entries][:1]:
+                self._report(self.problems, entry, [(path, message)])
+
+    def _report(
+        self,
+        into: list[Problem],
+        entry: Entry,
+        findings: Iterable[tuple[Path, str]],
+        definition: Definition | None = None,
+        inside: tuple[str, ...] = (),
+    ) -> int:
+        """Returns how many there were, said or not."""
+        manifest, count = entry.manifest, 0
+        for path, message in findings:
+            count += 1
+            if _may_follow(message, manifest.dropped):
+                continue
+            giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
+            into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
+        return count
+
+
+@contextlib.contextmanager
+def _blaming(who: str) -> Iterator[None]:
+    try:
+        yield
+    except CtlError as error:
+        raise CtlError(f"{who} depends on these Profiles: {error}") from None
+
+
+def _insist(who: str, findings: Findings) -> None:
+    for path, message in findings:
+        raise CtlError(f"with these Profiles, {who} would be invalid: {Problem('', 0, path, message)}")
+
+
+def _may_follow(message: str, dropped: Sequence[Path]) -> bool:
+    """Whether a problem may be only the echo of a field that was refused, and then left out."""
+    fields = {part for path in dropped for part in path[1:] if isinstance(part, str)} - {"template", "resources"}
+    is_lack = message.startswith(("is required", "needs", "has nothing", "the template never"))
+    if fields & {"grid", "points", "search"}:
+        fields.add("params")
+    return bool(dropped) and (is_lack or not fields.isdisjoint(re.findall(r"\w+", message)))

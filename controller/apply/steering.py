@@ -1,0 +1,151 @@
+"""suspend, resume, retry, rerun and delete. Each records what is wanted; a pass then makes it so."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from controller.apply.run_contexts import RunContexts
+from controller.model.definition import Definition, Profile, RunContext
+from controller.model.errors import CtlError
+from controller.model.run import OVER, Event, Phase, Run
+from controller.model.source import Source
+from controller.model.sweep import Sweep
+from controller.plan import edits
+from controller.plan.edits import DesiredJob
+from controller.plan.sweeps import Members
+from controller.reconcile import folders
+from controller.reconcile.sweeps import forget_search
+from controller.store.store import Store
+from controller.views.selection import Subject, as_work, reference, select
+
+
+class Result(NamedTuple):
+    """Of one operation on one subject."""
+
+    word: str
+    runs: Sequence[Run] = ()
+    sweep: Sweep | None = None
+
+
+def perform(
+    store: Store, subjects: Sequence[Subject], operation: "Callable[[Operator, Subject], Result]"
+) -> tuple[list[str], list[str], int]:
+    """All or nothing. Returns what was done, notes on it, and the revision that holds it."""
+    operator, lines, now = Operator(store), [], time.time()
+    if operation in (Operator.retry, Operator.rerun):
+        for subject in subjects:  # a snapshot is slow, so it is made before the transaction
+            if isinstance(subject, Run | Sweep):
+                operator.context(subject)
+    with store.writing():
+        for name in map(reference, subjects):
+            kind, _, bare = name.partition("/")
+            word, runs, sweep = operation(operator, select(store, [name]).subjects[0])
+            events = [Event.about(now, kind, bare, word.capitalize(), "by the user")]
+            if runs or sweep:
+                store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
+            lines.append(f"{name} {word}")
+        return lines, list(operator.contexts.notes), store.revision
+
+
+def deleted(run: Run, *, purge: bool = False) -> Run:
+    """`delete` keeps the files, whatever `retain` said."""
+    return run.edited(current=False, purge=purge, keep=True)
+
+
+class Operator:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.contexts = RunContexts(store)
+
+    def context(self, subject: Run | Sweep) -> RunContext:
+        if isinstance(subject, Sweep):
+            return self.contexts.make(subject.origin, subject.trial, subject.context.root)
+        owner = self._store.sweeps.get(subject.sweep) if subject.sweep else None
+        return self.contexts.make((owner or subject).origin, subject.definition, subject.context.root)
+
+    def suspend(self, subject: Subject) -> Result:
+        work = as_work(subject)
+        if work.phase in OVER or work.suspended:
+            return Result(f"is already {'suspended' if work.phase not in OVER else work.phase}")
+        return _edited("suspended", work, suspended=True)
+
+    def resume(self, subject: Subject) -> Result:
+        work = as_work(subject)
+        if work.phase in (Phase.FAILED, Phase.CANCELLED) and not work.suspended:
+            raise CtlError(f"{reference(work)} is {work.phase}, not suspended; ctl retry continues it")
+        if isinstance(work, Run) and work.held:
+            raise CtlError(f"{reference(work)} waits for its sweep; resume or retry sweep/{work.sweep}")
+        return _edited("resumed", work, suspended=False) if work.suspended else Result("is not suspended")
+
+    def retry(self, subject: Subject) -> Result:
+        work = as_work(subject)
+        members = [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
+        context = self.context(work)
+        runs = [
+            edits.retried(run, context._replace(root=run.context.root))
+            for run in members
+            if run.phase in (Phase.FAILED, Phase.CANCELLED)
+        ]
+        if not runs:
+            remedy = "; ctl rerun runs it anew" if work.phase is Phase.SUCCEEDED else ""
+            raise CtlError(f"{reference(work)} is {work.phase}, with nothing failed or cancelled to retry{remedy}")
+        if isinstance(work, Run):
+            return Result("retried", runs)
+        return Result(
+            "retried", runs, work.edited(context=context, persist=True, phase=Phase.PENDING, reason="", message="")
+        )
+
+    def rerun(self, subject: Subject) -> Result:
+        work = as_work(subject)
+        context = self.context(work)
+        if isinstance(work, Run):
+            return Result("rerun", self._anew(work, context))
+        members = Members.of(self._store.runs.of_sweep(work.name))
+        runs = [each for run in members.trials for each in self._anew(run, context)]
+        if members.promoted:  # should the same point win again, it is run anew too
+            runs.append(self._anew(members.promoted, context)[0])
+        return Result(
+            "rerun",
+            runs,
+            work.edited(context=context, suspended=False, phase=Phase.PENDING, reason="", message="", best=None),
+        )
+
+    def delete(self, subject: Subject, *, purge: bool = False) -> Result:
+        store, word = self._store, "deleted, with its files" if purge else "deleted"
+        if isinstance(subject, Profile | Source):
+            (store.profiles if isinstance(subject, Profile) else store.sources).delete(subject.name)
+            return Result("deleted")
+        if isinstance(subject, Run) and subject.sweep:
+            raise CtlError(
+                f"{reference(subject)} belongs to sweep/{subject.sweep}, which would make it again; "
+                "edit the Sweep, or suspend this Job"
+            )
+        if isinstance(subject, Sweep):
+            store.sweeps.delete(subject.name)
+            if purge:
+                forget_search(subject)
+        runs = (
+            store.runs.of_job(subject.job)
+            if isinstance(subject, Run)
+            else store.runs.of_sweep(subject.name, retired_too=True)
+        )
+        store.save()  # a sweep with no runs has gone too
+        return Result(word, [deleted(run, purge=purge and run.reason != "FolderTaken") for run in runs])
+
+    def purge(self, subject: Subject) -> Result:
+        return self.delete(subject, purge=True)
+
+    def _anew(self, run: Run, context: RunContext) -> list[Run]:
+        wanted = DesiredJob(run.job, run.definition, run.origin, run.point, run.sweep, run.role, run.position)
+
+        def placed(_: Definition, root: str) -> RunContext:
+            return context._replace(root=root)
+
+        new = edits.replace(None, wanted, folders.fresh_home(self._store, wanted), "", placed, time.time()).run
+        folders.point_to(wanted, new)
+        return [edits.retired(run), new._replace(generation=run.generation + 1)]
+
+
+def _edited(word: str, work: Run | Sweep, **changes: bool) -> Result:
+    changed = work.edited(**changes)
+    return Result(word, [changed]) if isinstance(changed, Run) else Result(word, (), changed)

@@ -1,0 +1,165 @@
+"""Starting, finding and signalling our own descendants. Linux only."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from ...protocol import procfs
+from ...protocol.records import EXIT_BROKEN
+from .channel import Channel
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_LAUNCHERS = (
+    r"srun|torchrun|accelerate|deepspeed|torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+"
+    r"|mpirun|mpiexec.*|orterun|prterun|hydra_pmi_proxy|uv|pixi|conda|mamba|micromamba|time|timeout|xargs|flock"
+    r"|(?i:apptainer|singularity).*|starter(-suid)?|appinit|sinit"
+)
+# A program whose output filter or file system has died cannot save.
+_BYSTANDERS = r"tee|cat|grep|sed|[gm]?awk|ts|squashfuse.*|fuse-overlayfs|fuse2fs"
+
+
+def fork(main: Callable[[Channel], int], *, detach: bool = False) -> Channel:
+    """Run `main` in a new process, joined to this one by a channel."""
+    ours, theirs = Channel.pair()
+    split(lambda: main(theirs), keep=[theirs.reader, theirs.writer], detach=detach)
+    theirs.close()
+    return ours
+
+
+def split(main: Callable[[], int], *, keep: list[int], detach: bool) -> int:
+    """Run `main` in a new process, and return its id. Detached, it is no longer our descendant, and the id is 0."""
+    pid = os.fork()
+    if pid == 0:
+        if detach and os.fork():
+            os._exit(0)
+        _run_child(main, keep)
+    if detach:
+        os.waitpid(pid, 0)
+    return 0 if detach else pid
+
+
+def _run_child(main: Callable[[], int], keep: list[int]) -> NoReturn:
+    code = EXIT_BROKEN
+    try:
+        start_afresh(keep)
+        os.setsid()
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(nothing, 1)
+        code = main()
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def start_afresh(keep: list[int]) -> None:
+    """Close all of our own descriptors but these. A sibling's pipe held open would hide its parent's death from it.
+
+    What Slurm passed down for the program (PMI's socket) is inheritable, and stays.
+    """
+    signal.set_wakeup_fd(-1)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if descriptor not in keep and not os.get_inheritable(descriptor):
+                os.close(descriptor)
+
+
+def must_detach() -> bool:
+    """Whether Slurm would signal every descendant, as it does unless it tracks processes by cgroup.
+
+    Its TERM kills data loaders, and srun answers it with KILL. Processes that are detached escape it, and
+    still end with us because they watch their channel.
+    """
+    return "SLURM_JOB_ID" in os.environ and "/step_" not in procfs.read("/proc/self/cgroup")
+
+
+def adopt_orphans() -> None:
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_with_parent(pipe: tuple[int, int]) -> None:
+    """Between fork and exec: have the kernel kill this process group when the parent's pipe closes, however it dies.
+
+    When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the
+    whole group, and works even if the parent has died already, since exec closes our own copies.
+    """
+    for end in pipe:
+        fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of children that have ended, spelled as a shell does, and whether any child is left."""
+    ended: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return ended, False
+        if pid == 0:
+            return ended, True
+        code = os.waitstatus_to_exitcode(status)
+        ended[pid] = code if code >= 0 else 128 - code
+
+
+def send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+class ProcessTree:
+    """This process's descendants, at one moment."""
+
+    def __init__(self) -> None:
+        self._children: dict[int, list[int]] = {}
+        for name in os.listdir("/proc"):
+            if name.isdigit() and (process := procfs.inspect(int(name))) and process.state != "Z":
+                self._children.setdefault(process.parent, []).append(process.pid)
+
+    def everyone(self) -> list[int]:
+        found = list(self._children.get(os.getpid(), ()))
+        for pid in found:
+            found.extend(self._children.get(pid, ()))
+        return found
+
+    def sruns(self) -> list[int]:
+        return [pid for pid in self.everyone() if _name(pid) == "srun"]
+
+    def to_warn(self, number: int, parent: int = 0) -> Iterator[int]:
+        """The topmost processes that are not shells or launchers, and shells that trap the signal."""
+        for pid in self._children.get(parent or os.getpid(), ()):
+            name = _name(pid)
+            if name in SHELLS or re.fullmatch(_LAUNCHERS, name):
+                if name in SHELLS and _traps(pid, number):
+                    yield pid
+                yield from self.to_warn(number, pid)
+            elif not re.fullmatch(_BYSTANDERS, name):
+                yield pid
+
+
+def _name(pid: int) -> str:
+    """The program's name. For Python, that of a launcher that it is running."""
+    first, *rest = procfs.read(f"/proc/{pid}/cmdline").split("\0")
+    name = os.path.basename(first)
+    script = os.path.basename(next((word for word in rest if not word.startswith("-")), ""))
+    return script if name.startswith("python") and re.fullmatch(_LAUNCHERS, script) else name
+
+
+def _traps(pid: int, number: int) -> bool:
+    # For an EXIT trap bash catches every fatal signal, only to die of it. Nobody traps ILL on purpose.
+    caught = re.search(r"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status"))
+    mask = int(caught[1], 16) if caught else 0
+    return bool(mask >> (number - 1) & 1) and not mask >> (signal.SIGILL - 1) & 1

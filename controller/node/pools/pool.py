@@ -1,0 +1,228 @@
+"""A pool: a dispatcher inside one allocation, with a long-lived agent on each node.
+
+To the controller the pool is an ordinary run whose program is this file, so it is claimed, warned and requeued
+like any other. Each trial gets a runner here on the first node, whose messages we carry to the agents.
+"""
+
+import os
+import signal
+import time
+from typing import NamedTuple, Optional
+
+from ...protocol.codec import Doc, decode, encode
+from ...protocol.order import Launch, current_order
+from ...protocol.records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Outcome
+from ...protocol.run_folder import RunFolder
+from ...protocol.shared_dir import SharedDir, post_note, read_environment
+from ...protocol.slots import Slots
+from ...protocol.spool import Spool, job_id, task_of
+from ...protocol.values import Values
+from ..launch import network, processes
+from ..launch.agent_group import AgentGroup, fork_agent, start_agents
+from ..launch.channel import Channel, Signals, ready
+from ..launch.workers import Workers, WorkItem
+from ..supervise.allocation import Allocation, NodeShare
+from ..supervise.runner import run
+from ..supervise.slurm_allocation import overlapping_step
+from ..supervise.supervisor import say
+from .dispatcher import Dispatcher, Key, Start
+
+_LINGER_SECONDS = 30.0  # for a search to propose more; the controller releases the pool sooner when it is done
+_TICKET_SECONDS = 0.25
+
+
+class Grant(NamedTuple):
+    """What a trial's runner is told."""
+
+    order: str
+    job_id: str
+    task: Optional[int]
+    restarts: int
+    shares: tuple[NodeShare, ...]
+    port: int
+
+
+class PoolAllocation(Allocation):
+    def __init__(self, grant: Grant, pool: Channel, agents: Doc) -> None:
+        super().__init__(grant.job_id, grant.task, grant.restarts, list(grant.shares))
+        self._grant = grant
+        self._pool = pool
+        self._agents = agents
+
+    def environment(self) -> dict[str, str]:
+        """Without Slurm's variables, which describe the pool and would mislead the trial."""
+        return read_environment(current_order(self._grant.order).environment)
+
+    def address(self) -> tuple[str, int]:
+        return self._agents[str(self.shares[0].agent)]["host"], self._grant.port
+
+    def agents(self, launch: Launch, values: Values, env: dict[str, str], cwd: str) -> AgentGroup:
+        return AgentGroup(self._pool, self.places(launch), self._agents)
+
+
+class _Trial:
+    def __init__(self, start: Start) -> None:
+        self.start = start
+        self.key: Key = (start.batch.token, start.task)
+        self.runner: Optional[WorkItem] = None  # once its port is known
+        self.tasks = 0  # started on the agents, and not yet gone
+
+
+class Pool:
+    def __init__(self, spool: Spool, nodes: int, cpus: int, gpus: int) -> None:
+        self._signals = Signals()
+        self._lines = _start_agents(nodes, cpus)
+        self._agents = _greet(self._lines, nodes)
+        hellos = [self._agents[str(node)] for node in range(nodes)]
+        capacity = [Slots(node, cpus, _gpu_names(hello["gpus"], gpus)) for node, hello in enumerate(hellos)]
+        self._dispatcher = Dispatcher(spool, network.hostname(), [hello["node"] for hello in hellos], capacity)
+        self._runners = Workers(self._run_trial)
+        self._trials: dict[str, _Trial] = {}
+        self._closing: Optional[Outcome] = None
+        for key in list(self._dispatcher.running):  # the last allocation ended before they could
+            self._dispatcher.ended(key, EXIT_REQUEUE)
+
+    def run(self) -> int:
+        busy_at = next_tickets = time.monotonic()
+        while self._trials or not (self._closing or time.monotonic() - busy_at > _LINGER_SECONDS):
+            if time.monotonic() >= next_tickets:
+                next_tickets = time.monotonic() + _TICKET_SECONDS
+                self._cancel(self._dispatcher.take_tickets())
+            if not self._closing:
+                self._place()
+            self._dispatcher.publish()
+            self._carry_messages()
+            self._reap()
+            if not self._dispatcher.is_idle:
+                busy_at = time.monotonic()
+        self._dispatcher.publish(now=True)
+        self._runners.close()
+        broken = not all(line.is_open for line in self._lines)
+        for line in self._lines:
+            AgentGroup(line).dismiss(5)
+        return EXIT_BROKEN if broken else EXIT_DONE
+
+    def _place(self) -> None:
+        for start in self._dispatcher.starts():
+            name = f"{job_id(start.batch, start.task)}.{start.job.restarts}"
+            self._trials[name] = _Trial(start)
+            self._broadcast({"do": "port", "key": name, "agent": start.job.slots[0].node})
+
+    def _cancel(self, keys: list[Key]) -> None:
+        runners = (trial.runner for trial in self._trials.values() if trial.key in keys)
+        processes.send([runner.pid for runner in runners if runner and runner.code is None], signal.SIGTERM)
+
+    def _carry_messages(self) -> None:
+        runners = {trial.runner.channel: name for name, trial in self._trials.items() if trial.runner}
+        channels = [channel for channel in (*self._lines, *runners) if channel.is_open]
+        readable = ready([self._signals, *channels, *self._runners.busy], _TICKET_SECONDS)
+        if self._signals.warned():
+            self._close(_own_warning())
+        for source in readable:
+            if source in runners:
+                self._from_runner(runners[source], source)
+            elif source in self._lines:
+                self._from_agents(source)
+
+    def _from_runner(self, name: str, channel: Channel) -> None:
+        trial = self._trials[name]
+        for message in channel.receive():
+            if message["do"] == "start" and self._closing:
+                channel.hang_up()
+                continue
+            trial.tasks += len(message.get("places", ()))
+            self._broadcast({**message, "key": name})
+        if not channel.is_open and trial.tasks:
+            self._broadcast({"do": "kill", "key": name})
+
+    def _from_agents(self, line: Channel) -> None:
+        for message in line.receive():
+            trial = self._trials.get(message.get("key", ""))
+            if message["event"] == "signalled":
+                self._close(_own_warning())
+            elif trial and message["event"] == "port" and not self._closing:
+                trial.runner = self._runners.start(encode(self._grant(trial.start, message["port"])))
+            elif trial and trial.runner:
+                trial.tasks -= message["event"] == "exited"
+                trial.runner.channel.send(message)
+        if not line.is_open:
+            say("the pool has lost its agents")
+            self._close(Outcome.PREEMPTED)
+            for trial in self._trials.values():
+                trial.tasks = 0
+                if trial.runner:
+                    trial.runner.channel.hang_up()
+
+    def _grant(self, start: Start, port: int) -> Grant:
+        batch, task, job = start
+        shares = tuple(
+            NodeShare(each.node, self._dispatcher.table.nodes[each.node], ",".join(each.gpus)) for each in job.slots
+        )
+        return Grant(batch.order, job_id(batch, task), task_of(batch, task), job.restarts, shares, port)
+
+    def _run_trial(self, details: Doc, pool: Channel) -> int:
+        """In the runner's process."""
+        grant = decode(Grant, details)
+        return run(grant.order, PoolAllocation(grant, pool, self._agents))
+
+    def _reap(self) -> None:
+        """Slots are free only once the runner and every task have gone."""
+        self._runners.collect()
+        for name, trial in list(self._trials.items()):
+            if (runner := trial.runner) and not runner.channel.is_open and not trial.tasks:
+                runner.channel.hang_up()
+                if runner.code is not None:
+                    runner.channel.close()
+                    self._end(name, runner.code)
+
+    def _end(self, name: str, code: int) -> None:
+        trial = self._trials.pop(name)
+        self._dispatcher.ended(trial.key, code)
+        post_note(SharedDir.of_order(trial.start.batch.order).inbox, "wake")
+
+    def _close(self, cause: Outcome) -> None:
+        if self._closing:
+            return
+        self._closing = cause
+        say(f"{cause}: warning {len(self._trials)} trials")
+        for name, trial in list(self._trials.items()):
+            if trial.runner:
+                trial.runner.channel.send({"event": "interrupted", "cause": cause})
+            else:
+                self._end(name, EXIT_REQUEUE)
+
+    def _broadcast(self, message: Doc) -> None:
+        for line in self._lines:
+            line.send(message)
+
+
+def _start_agents(nodes: int, cpus: int) -> list[Channel]:
+    if "SLURM_JOB_ID" not in os.environ:
+        return [fork_agent(node, nodes) for node in range(nodes)]
+    return [start_agents(*overlapping_step(nodes, f"--cpus-per-task={cpus}", "--kill-on-bad-exit=1"))]
+
+
+def _greet(lines: list[Channel], nodes: int) -> Doc:
+    agents: Doc = {}
+    while len(agents) < nodes:
+        for line in ready(lines, 60):
+            agents.update({str(each["agent"]): each for each in line.receive() if each["event"] == "hello"})
+            if not line.is_open:
+                raise SystemExit("ctl: the pool's agents did not start")
+    return agents
+
+
+def _gpu_names(visible: str, count: int) -> tuple[str, ...]:
+    names = [name for name in visible.split(",") if name]
+    return tuple(names[:count] if len(names) >= count else map(str, range(count)))
+
+
+def _own_warning() -> Outcome:
+    """Why the pool is ending. Its runner records the cause before it signals us."""
+    folder = RunFolder(*os.path.split(os.environ["CTL_RUN_DIR"]))
+    warned = folder.attempt(int(os.environ["CTL_ATTEMPT"])).warned
+    return Outcome.TIME_LIMIT if warned is Outcome.TIME_LIMIT else Outcome.PREEMPTED
+
+
+def main(path: str, nodes: str, cpus: str, gpus: str) -> int:
+    return Pool(Spool(path), int(nodes), int(cpus), int(gpus)).run()

@@ -1,0 +1,65 @@
+"""What a pass has seen of one run, and what it may do about it."""
+
+from typing import NamedTuple
+
+from controller.model.definition import Target
+from controller.model.queue import QueueEntry
+from controller.model.run import Phase, Run, Submission, Tombstone
+from controller.protocol.records import Attempt
+from controller.protocol.shared_dir import SharedDir
+
+
+class Records(NamedTuple):
+    """From the run's folder."""
+
+    attempts: tuple[Attempt, ...] = ()
+    tombstone: Tombstone | None = None
+    other_owner: str = ""  # another workspace that has run in this folder, and still exists
+
+
+class UntrackedJob(NamedTuple):
+    """A live job for this run that is not its submission: a twin, or one that a lost database knew of."""
+
+    queue_entry: QueueEntry
+    submission: Submission
+    revoked: bool
+
+
+class Observation(NamedTuple):
+    answered: float | None = None  # when the scheduler answered, if it did in this pass
+    queue_entry: QueueEntry | None = None
+    accounted: QueueEntry | None = None  # asked for only when the queue does not explain how the job ended
+    array_known: bool = False
+    untracked: tuple[UntrackedJob, ...] = ()
+    records: Records | None = None  # None if the folder was not read
+    output: str = ""  # the last words of a submission that made no attempt
+    we_cancelled: bool = False  # the job of an open attempt that has no submission, as its order says
+
+
+class Prerequisites(NamedTuple):
+    after: tuple[tuple[str, Phase | None], ...] = ()
+    predecessor: str = ""  # an earlier run of the same Job that is still in the queue
+
+
+class Revoke(NamedTuple):
+    """Mark an order's entry: its runner stops gracefully, or never starts."""
+
+    shared_dir: SharedDir
+    token: str
+    task: int | None
+    cancelling: bool = False  # a Cancel follows
+
+
+class Cancel(NamedTuple):
+    target: Target
+    queue_entry: QueueEntry
+
+
+class Step(NamedTuple):
+    run: Run
+    # Done before the commit. Once the run is without its submission, nothing would remember to do it.
+    revocations: tuple[Revoke, ...] = ()
+    # Done after it, since ctl records a stop before it signals.
+    stops: tuple[Revoke | Cancel, ...] = ()
+    ready: bool = False  # to be submitted
+    wake: float | None = None  # when to look again, if the usual poll is too late

@@ -1,1 +1,0 @@
-"""What users do, for both front ends."""

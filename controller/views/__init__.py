@@ -1,0 +1,1 @@
+"""What users read: status, explanations, history, logs, metrics and results."""

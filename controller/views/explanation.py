@@ -1,0 +1,126 @@
+"""What a run is doing, what it has cost, and what ctl will do next."""
+
+import time
+from typing import NamedTuple
+
+from controller.model import resolve
+from controller.model.run import OVER, Phase, Run
+from controller.model.units import format_age
+from controller.plan import nodes, reasons
+from controller.plan.retention import collect_at
+from controller.protocol import files
+from controller.protocol.budget import Budget, budgets
+from controller.protocol.records import ERRORS, Attempt, Outcome
+from controller.reconcile import driver
+from controller.store.store import Store
+
+_LAST_LINES = 15
+
+
+class Explanation(NamedTuple):
+    next_step: str
+    never_starts: bool
+    estimate: float | None  # Slurm's, of the start
+    budgets: list[Budget]
+    gpu_hours: float
+    gpu_hours_lost: float | None  # None where ctl cannot see the checkpoints
+    failed_rank: int | None
+    last_lines: list[str]
+    avoided_nodes: list[str]
+
+
+def tell(store: Store, run: Run) -> Explanation:
+    now, own = time.time(), run.submission
+    policy = resolve.policy(run.definition)
+    waiting = own if own and own.is_waiting else None
+    estimate = store.get("pass", {}).get("estimates", {}).get(waiting.token) if waiting else None
+    step, needs_controller = _next_step(run, now)
+    if needs_controller and not driver.service(store):
+        step += "; no service is running, so this waits for ctl serve, ctl wait or ctl reconcile"
+    failed = run.attempts[-1] if run.attempts and run.attempts[-1].outcome in ERRORS else None
+    is_blind = policy.checkpoint is not None and not policy.checkpoint.path
+    return Explanation(
+        next_step=step,
+        never_starts=bool(waiting and reasons.never_starts(waiting.reason)),
+        estimate=estimate if estimate and estimate > now else None,
+        budgets=budgets(run.charged, policy, len(run.false_starts)),
+        gpu_hours=sum(each.gpus * ((each.end_time or now) - each.start_time) for each in run.attempts) / 3600,
+        gpu_hours_lost=None if is_blind else sum(each.gpus * _unsaved_seconds(each) for each in run.attempts) / 3600,
+        failed_rank=failed.failed_rank if failed else None,
+        last_lines=_last_lines(run, failed) if failed else [],
+        avoided_nodes=[] if run.phase in OVER else sorted(nodes.avoided(store.get("strikes", {}), now)),
+    )
+
+
+def _unsaved_seconds(attempt: Attempt) -> float:
+    """From its last checkpoint, or its start, to an end that was not success."""
+    if attempt.end_time is None or attempt.outcome is Outcome.SUCCEEDED:
+        return 0
+    return max(0, attempt.end_time - (attempt.saved_time or attempt.start_time))
+
+
+def _last_lines(run: Run, attempt: Attempt) -> list[str]:
+    logs = (run.folder.log(attempt.number, attempt.failed_rank or 0), run.folder.runner_log(attempt.number))
+    return next(filter(None, (files.last_lines(log, _LAST_LINES) for log in logs)), [])
+
+
+def _next_step(run: Run, now: float) -> tuple[str, bool]:
+    """In words, and whether it takes a controller."""
+    if run.phase in OVER:
+        return _after_the_end(run, now)
+    if run.phase is Phase.SUSPENDED:
+        return f"nothing, until ctl resume {'sweep/' + run.sweep if run.held else run.job}", False
+    if run.reason == "Stopping":
+        return "it stops once the program has saved", False
+    if run.reason == "BackOff":
+        return f"ctl submits it again in {format_age(run.not_before - now)}", True
+    if run.reason.startswith("Dependency"):
+        return "nothing, until the Jobs in `after` succeed; ctl retry continues one that failed", False
+    if run.submission is None or run.reason in ("Submitting", "AwaitingRecord", "Restarting"):
+        steps = {
+            "Submitting": "ctl looks for the job, and submits again if it is not there",
+            "AwaitingRecord": "ctl waits up to 2m for its end record, and counts it as Lost without one",
+            "Restarting": "it starts again, from its newest checkpoint",
+        }
+        requeues = (
+            run.reason == "Restarting"
+            and resolve.policy(run.definition).requeue
+            and run.attempts[-1].outcome not in ERRORS
+        )
+        return steps.get(run.reason, "ctl submits it as soon as it may"), not requeues
+    if (attempt := run.open_attempt) is None:
+        if reasons.never_starts(run.submission.reason):
+            return "nothing: it can never start; edit the spec and apply it, and ctl replaces the queued job", False
+        return "it starts when the scheduler has room for it", False
+    return _while_running(run, attempt, now), False
+
+
+def _while_running(run: Run, attempt: Attempt, now: float) -> str:
+    policy = resolve.policy(run.definition)
+    limit = resolve.request(run.definition.spec, run.point, run.context.user).time
+    if attempt.warned:
+        return "ctl waits for the program to save and exit"
+    if not limit:
+        return "it runs until it ends or is interrupted"
+    left = attempt.start_time + limit - now
+    if policy.checkpoint:
+        return (
+            f"ctl sends it {policy.signal} in {format_age(left - policy.lead(limit))}, before its time limit, "
+            "and then continues it"
+        )
+    return (
+        f"it reaches its time limit in {format_age(left)}, "
+        f"and then {'fails' if policy.timeouts == 0 else 'starts again'}"
+    )
+
+
+def _after_the_end(run: Run, now: float) -> tuple[str, bool]:
+    if run.collected:
+        return "nothing; its folder has been collected", False
+    steps = {
+        Phase.SUCCEEDED: [],
+        Phase.FAILED: [f"fix the spec and apply it; or fix something else, and ctl retry {run.job}"],
+    }.get(run.phase, [f"ctl retry {run.job} continues it; ctl rerun {run.job} starts it anew"])
+    if (due := collect_at(run)) is not None:
+        steps.insert(0, f"ctl removes its folder in {format_age(due - now)}")
+    return "; ".join(steps) or "nothing; it is done", due is not None
