@@ -5,7 +5,9 @@ import inspect
 import click
 
 from controller.cli.main import ctl
-from controller.manifests import reference, schema
+from controller.manifests import reference
+from controller.model.spec.job import Defaults
+from controller.model.spec.objects import KINDS
 from tests.support import REPOSITORY
 
 NOTE = "<!-- Made from the code by `make docs`. -->"
@@ -46,7 +48,7 @@ Errors go to standard error, and the exit code is 1, or 2 for a mistake on the c
 def field_rows(model, prefix=""):
     for field in reference.fields(model, prefix):
         yield f"| `{field.path}` | {'Required. ' * field.required}{field.description} |"
-        if field.block and not issubclass(field.block, schema.Defaults):
+        if field.block and not issubclass(field.block, Defaults):
             yield from field_rows(field.block, f"{field.path}.")
 
 
@@ -56,7 +58,7 @@ def fields_page():
         "ctl/v1`, a `kind`, `metadata` (`name`, and `labels` if you like) and a `spec`.\n"
         "These are the fields of `spec`. `ctl explain job.spec.checkpoint` shows the same in a terminal."
     ]
-    for kind, model in schema.KINDS.items():
+    for kind, model in KINDS.items():
         rows = field_rows(reference.find(f"{kind}.spec").block)
         parts.append("\n".join([f"## {kind}", "", model.__doc__, "", "| Field | |", "|---|---|", *rows]))
     return "\n\n".join(parts) + "\n"

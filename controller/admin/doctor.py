@@ -9,19 +9,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller.admin import installation
-from controller.apply import steering
-from controller.apply.applier import apply, apply_lock
+from controller.apply.applier import Applier
 from controller.apply.apply_plan import Options
 from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
+from controller.apply.steering import Steering
 from controller.backends.base import connect
 from controller.backends.slurm.commands import SlurmCommands
 from controller.manifests.config import load_config
 from controller.model.definition import Definition, Origin
 from controller.model.errors import CtlError
-from controller.model.run import Phase, Run
+from controller.model.run import Run
+from controller.model.spec.job import JobSpec
 from controller.model.user import user_name
 from controller.protocol import procfs
-from controller.reconcile import driver
+from controller.protocol.phases import Phase, Reason
+from controller.reconcile.driver import Driver
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
 from controller.views import progress
@@ -39,72 +41,100 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-def examine(store: Store, *, will_probe: bool) -> Iterator[Finding]:
-    builder = DefinitionBuilder(store.workspace, store.profiles.all())
-    definition = builder.define({}, {}, EnvironmentChoices.from_environment())
-    kind, profile = definition.target.kind, definition.profile or builder.detected
-    machine_problems = [
-        Finding(PROBLEM, "back end", *message.split("; ", 1)) for _, message in builder.machine_problems(definition)
-    ]
-    yield from machine_problems or [
-        Finding(OK, "back end", kind + (f", under the Profile {profile}" if profile else ""))
-    ]
-    if kind == "slurm" and not machine_problems:
-        yield from asyncio.run(_slurm(SlurmCommands()))
-    elif kind == "rest" and not machine_problems:
-        yield asyncio.run(_rest(store, definition))
-    yield _folder("state folder", store.workspace.path, must_be_shared=False)
-    intact = store.db.query("PRAGMA quick_check")[0][0]
-    yield (
-        Finding(OK, "database", "intact")
-        if intact == "ok"
-        else Finding(PROBLEM, "database", *store.db.damaged(intact).split("; ", 1))
-    )
-    yield _folder("run root", definition.roots[0], must_be_shared=definition.target.is_slurm and not will_probe)
-    yield _service(store)
+class Doctor:
+    """Checks a workspace and its cluster."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def probe(store: Store, timeout: float) -> Finding:
-    """Run a tiny Job, which only a node that sees the run folder and can start the runner will finish."""
-    name = f"ctl-probe-{os.urandom(3).hex()}"
-    spec = f"""
-kind: Job
-metadata: {{name: {name}}}
-spec:
-  command: ["true"]
-  workingDir: /
-  resources: {{nodes: 1, time: 2m}}
-  restart: {{nodeFailures: 0}}
-  code: null
-  notify: null
-"""
-    with apply_lock(store):
-        apply(store, [SpecFile("the probe", spec.encode(), Origin(os.getcwd()))], Options())
-
-    def run() -> Run:
-        return store.runs.current([name])[name]
-
-    try:
-        store.workspace.wake()
-        asyncio.run(driver.drive(store, lambda: progress.is_over(run()), timeout))
-        ended = run()
-    finally:
-        driver.settle(store, steering.perform(store, [run()], steering.Operator.purge)[-1])
-    if ended.phase is Phase.SUCCEEDED:
-        return Finding(OK, "probe", f"{ended.attempts[-1].nodes[0]} sees the run folder, and starts the runner")
-    if ended.phase is Phase.FAILED:
-        remedy = (
-            "give a Profile's defaults what the site demands"
-            if ended.reason == "Rejected"
-            else "set a Profile's storage to a folder that nodes share, and see that they have Python 3.9"
+    def examine(self, *, will_probe: bool) -> Iterator[Finding]:
+        builder = DefinitionBuilder(self._store.workspace, self._store.profiles.all())
+        definition = builder.define(JobSpec({}), {}, EnvironmentChoices.from_environment())
+        kind, profile = definition.target.kind, definition.profile or builder.detected
+        machine_problems = [
+            Finding(PROBLEM, "back end", *message.split("; ", 1)) for _, message in builder.machine_problems(definition)
+        ]
+        yield from machine_problems or [
+            Finding(OK, "back end", kind + (f", under the Profile {profile}" if profile else ""))
+        ]
+        if kind == "slurm" and not machine_problems:
+            yield from asyncio.run(_slurm(SlurmCommands()))
+        elif kind == "rest" and not machine_problems:
+            yield asyncio.run(self._rest(definition))
+        yield _folder("state folder", self._store.workspace.path, must_be_shared=False)
+        intact = self._store.db.query("PRAGMA quick_check")[0][0]
+        yield (
+            Finding(OK, "database", "intact")
+            if intact == "ok"
+            else Finding(PROBLEM, "database", *self._store.db.damaged(intact).split("; ", 1))
         )
-        return Finding(PROBLEM, "probe", ended.message, remedy)
-    return Finding(
-        WARNING,
-        "probe",
-        f"still {ended.phase} after {timeout:g}s {ended.message}".strip(),
-        "try again with a longer --timeout",
-    )
+        yield _folder("run root", definition.roots[0], must_be_shared=definition.target.is_slurm and not will_probe)
+        yield self._service()
+
+    def probe(self, timeout: float) -> Finding:
+        """Run a tiny Job, which only a node that sees the run folder and can start the runner will finish."""
+        name = f"ctl-probe-{os.urandom(3).hex()}"
+        spec = f"""
+    kind: Job
+    metadata: {{name: {name}}}
+    spec:
+      command: ["true"]
+      workingDir: /
+      resources: {{nodes: 1, time: 2m}}
+      restart: {{nodeFailures: 0}}
+      code: null
+      notify: null
+    """
+        Applier(self._store).apply([SpecFile("the probe", spec.encode(), Origin(os.getcwd()))], Options())
+
+        def run() -> Run:
+            return self._store.runs.current([name])[name]
+
+        try:
+            self._store.workspace.wake()
+            asyncio.run(Driver(self._store).drive(lambda: progress.is_over(run()), timeout))
+            ended = run()
+        finally:
+            Driver(self._store).settle(Steering(self._store).perform(Steering.purge, [name]).revision)
+        if ended.phase is Phase.SUCCEEDED:
+            return Finding(OK, "probe", f"{ended.attempts[-1].nodes[0]} sees the run folder, and starts the runner")
+        if ended.phase is Phase.FAILED:
+            remedy = (
+                "give a Profile's defaults what the site demands"
+                if ended.reason == Reason.REJECTED
+                else "set a Profile's storage to a folder that nodes share, and see that they have Python 3.9"
+            )
+            return Finding(PROBLEM, "probe", ended.message, remedy)
+        return Finding(
+            WARNING,
+            "probe",
+            f"still {ended.phase} after {timeout:g}s {ended.message}".strip(),
+            "try again with a longer --timeout",
+        )
+
+    async def _rest(self, definition: Definition) -> Finding:
+        try:
+            await connect(
+                definition.target, load_config(self._store.workspace.config), self._store.workspace.path
+            ).query()
+        except CtlError as error:
+            return Finding(PROBLEM, "slurmrestd", str(error), "check the Profile's rest.url and its token")
+        return Finding(OK, "slurmrestd", f"{definition.target.address} answers")
+
+    def _service(self) -> Finding:
+        if held := Driver(self._store).service():
+            if installation.Unit(self._store.workspace).state() and installation.lingering_is_off():
+                return Finding(WARNING, "service", f"{held} will end when you log out", "run loginctl enable-linger")
+            return Finding(OK, "service", str(held))
+        for program in installation.TABLES:
+            if installation.Table(self._store.workspace, program).is_installed():
+                return Finding(OK, "service", f"periodic passes, from {program}")
+        return Finding(
+            WARNING,
+            "service",
+            "none is running",
+            "jobs get past preemption and time limits without one; for the rest, ctl service install",
+        )
 
 
 async def _slurm(slurm: SlurmCommands) -> list[Finding]:
@@ -174,14 +204,6 @@ async def _submit_limit(slurm: SlurmCommands, settings: dict[str, str]) -> Findi
     )
 
 
-async def _rest(store: Store, definition: Definition) -> Finding:
-    try:
-        await connect(definition.target, load_config(store.workspace.config), store.workspace.path).query()
-    except CtlError as error:
-        return Finding(PROBLEM, "slurmrestd", str(error), "check the Profile's rest.url and its token")
-    return Finding(OK, "slurmrestd", f"{definition.target.address} answers")
-
-
 def _folder(topic: str, path: str, *, must_be_shared: bool) -> Finding:
     existing = os.path.realpath(path)
     while not os.path.exists(existing):
@@ -207,19 +229,3 @@ def _folder(topic: str, path: str, *, must_be_shared: bool) -> Finding:
             "check with ctl doctor --probe; a Profile's storage moves it",
         )
     return Finding(OK, topic, said)
-
-
-def _service(store: Store) -> Finding:
-    if held := driver.service(store):
-        if installation.Unit(store.workspace).state() and installation.lingering_is_off():
-            return Finding(WARNING, "service", f"{held} will end when you log out", "run loginctl enable-linger")
-        return Finding(OK, "service", str(held))
-    for program in installation.TABLES:
-        if installation.Table(store.workspace, program).is_installed():
-            return Finding(OK, "service", f"periodic passes, from {program}")
-    return Finding(
-        WARNING,
-        "service",
-        "none is running",
-        "jobs get past preemption and time limits without one; for the rest, ctl service install",
-    )

@@ -4,16 +4,20 @@ import time
 
 from controller.model.sweep import MOST_POINTS
 from controller.protocol import files
-from controller.reconcile import collect, driver
+from controller.reconcile import collect
+from controller.reconcile.driver import Driver
 from controller.store.store import Store
 
 
 def collect_now(store: Store, *, dry_run: bool) -> list[str]:
-    """The paths that were removed, or would be."""
-    driver.refresh(store, fresh_for=0)
+    """Remove what `retain` lets go and what no run needs. Returns the paths that were removed, or would be."""
+    if store.db.path is None:
+        return []
+    Driver(store).refresh(fresh_for=0)
     now = time.time()
     expired = collect.expired(store, now, MOST_POINTS)
-    checkpoints = [(path, run) for path, run in collect.surplus_checkpoints(store) if run not in expired]
+    doomed = {run.id for run in expired}
+    checkpoints = [(path, run) for path, run in collect.surplus_checkpoints(store) if run.id not in doomed]
     if not dry_run:
         for path, run in checkpoints:
             files.remove(path, inside=run.folder.path)

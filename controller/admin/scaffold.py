@@ -2,7 +2,7 @@
 
 import os
 
-from controller.manifests.config import TEMPLATE
+from controller.model.config import TEMPLATE
 from controller.protocol import files
 
 _HELLO = """\

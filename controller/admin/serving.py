@@ -58,15 +58,15 @@ async def _until_signalled(controller: Controller) -> None:
 
 def _follower(store: Store, remote: Remote) -> Callable[[], None]:
     """It runs in a thread, with a connection of its own, so that a slow remote never holds up a pass."""
-    from controller.apply import gitops
     from controller.apply.apply_plan import Options
+    from controller.apply.gitops import GitSources
 
-    source = gitops.remote_source(store, remote.url, remote.branch, remote.path)
+    source = GitSources(store).remote_source(remote.url, remote.branch, remote.path)
     own, options = Store(Workspace(store.workspace.path)), Options(allow_empty=remote.allow_empty, flag="ctl serve --")
     log.info("following %s", source.name)
 
     def follow() -> None:
-        if applied := gitops.pull(own, source, remote.url, options):
+        if applied := GitSources(own).pull(source, remote.url, options):
             own.workspace.wake()
             for line in (*(change for change in applied.changes if change.verb != "unchanged"), *applied.notes):
                 log.info("%s", line)

@@ -1,16 +1,17 @@
 """`ctl apply`: work out every change, then store them all or none."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from controller.apply import render
 from controller.apply.apply_plan import ApplyPlan, Change, Options
 from controller.apply.catalog import Catalog
 from controller.apply.run_contexts import RunContexts
 from controller.manifests.problems import Problem
-from controller.reconcile import driver
+from controller.protocol.codec import Doc
+from controller.reconcile.driver import Driver
+from controller.sources import folder
 from controller.sources.folder import SpecFile
-from controller.store.locks import locked
 from controller.store.store import Store
 
 
@@ -19,34 +20,59 @@ class Applied(NamedTuple):
     notes: list[str]
     revision: int
     undecided: list[Problem]  # only from a dry run
+    last_event: int = 0
+
+    def work(self, *, changed_only: bool = False) -> list[str]:
+        """Return the Jobs and Sweeps that were applied, as `job/NAME` or `sweep/NAME`."""
+        skipped = ("pruned", "unchanged") if changed_only else ("pruned",)
+        wanted = (each for each in self.changes if each.kind in ("job", "sweep") and each.verb not in skipped)
+        return [f"{each.kind}/{each.name}" for each in wanted]
 
 
-@contextlib.contextmanager
-def apply_lock(store: Store) -> Iterator[None]:
-    """One apply at a time. It is apart from the database's lock, because a snapshot can take minutes."""
-    with locked(store.workspace.apply_lock, patience=900, abandoned=600):
-        yield
+class Applier:
+    """Checks, shows and stores sets of spec files."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def apply(store: Store, spec_files: Sequence[SpecFile], options: Options) -> Applied:
-    """Unless it is a dry run, the caller holds the apply lock."""
-    contexts = RunContexts(store, options.checkout, dry=options.dry_run)
-    catalog = Catalog(store, spec_files, contexts, options.prunes)
-    catalog.refuse_if_any(catalog.machine_problems)
-    if not options.allow_empty and options.prunes is None:
+    def gather(self, paths: Sequence[str]) -> list[SpecFile]:
+        return folder.gather(paths, self._store.workspace.path)
+
+    def validate(self, spec_files: Sequence[SpecFile]) -> Catalog:
+        """Return the checked specs. Raises Refused for whatever would be wrong on any machine."""
+        catalog = Catalog(self._store, spec_files, RunContexts(self._store, dry=True))
+        catalog.refuse_if_any()
         catalog.refuse_if_empty()
-    draft = ApplyPlan(store, catalog, contexts, options)
-    if draft.moves_work:  # whether a run is under way must not be judged from stale status
-        driver.refresh(store, fresh_for=0)
-        draft = ApplyPlan(store, catalog, contexts, options)
-    if options.dry_run:
-        catalog.refuse_if_any(draft.problems)
-        return Applied(draft.changes, [*contexts.notes, *draft.notes], draft.revision, draft.undecided)
-    with store.writing():
-        if store.revision != draft.revision:
-            draft = ApplyPlan(store, catalog, contexts, options)
-        catalog.refuse_if_any(draft.problems, draft.undecided)
-        revision = draft.store_all()
-    if "backend" not in store.workspace.remembered() and (catalog.jobs or catalog.sweeps):
-        store.workspace.remember(backend=catalog.builder.default_backend)
-    return Applied(draft.changes, [*contexts.notes, *draft.notes], revision, [])
+        return catalog
+
+    def render(self, spec_files: Sequence[SpecFile]) -> list[Doc]:
+        return render.render(self.validate(spec_files), RunContexts(self._store, dry=True), self._store.workspace.tag)
+
+    def apply(self, spec_files: Sequence[SpecFile], options: Options) -> Applied:
+        if options.dry_run:
+            return self._apply(spec_files, options)
+        with self._store.applying():
+            return self._apply(spec_files, options)
+
+    def _apply(self, spec_files: Sequence[SpecFile], options: Options) -> Applied:
+        store = self._store
+        contexts = RunContexts(store, options.checkout, dry=options.dry_run)
+        catalog = Catalog(store, spec_files, contexts, options.prunes)
+        catalog.refuse_if_any(catalog.machine_problems)
+        if not options.allow_empty and options.prunes is None:
+            catalog.refuse_if_empty()
+        plan = ApplyPlan(store, catalog, contexts, options)
+        if plan.moves_work:  # whether a run is under way must not be judged from stale status
+            Driver(store).refresh(fresh_for=0)
+            plan = ApplyPlan(store, catalog, contexts, options)
+        if options.dry_run:
+            catalog.refuse_if_any(plan.problems)
+            return Applied(plan.changes, [*contexts.notes, *plan.notes], plan.revision, plan.undecided)
+        with store.writing():
+            if store.revision != plan.revision:
+                plan = ApplyPlan(store, catalog, contexts, options)
+            catalog.refuse_if_any(plan.problems, plan.undecided)
+            revision, last_event = plan.store_all(), store.last_event
+        if "backend" not in store.workspace.remembered() and (catalog.jobs or catalog.sweeps):
+            store.workspace.remember(backend=catalog.builder.default_backend)
+        return Applied(plan.changes, [*contexts.notes, *plan.notes], revision, [], last_event)

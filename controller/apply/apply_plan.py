@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from controller.apply.catalog import Catalog, Entry
@@ -13,13 +13,17 @@ from controller.manifests.job_checks import likely_mistakes
 from controller.manifests.problems import Problem
 from controller.model.definition import Origin, RunContext
 from controller.model.errors import Refused
-from controller.model.run import OVER, Event, Phase, Role, Run
+from controller.model.run import Event, Role, Run
+from controller.model.spec.fields import Block
+from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep, grid_size
 from controller.plan import edits, sweeps
 from controller.plan.edits import DesiredJob, Edit, Effect
 from controller.protocol.codec import Doc
+from controller.protocol.phases import OVER, Phase
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.folders import is_same_project
+from controller.sources import folder
 from controller.store.store import Store
 
 _UNDECIDED = (
@@ -35,6 +39,30 @@ class Options(NamedTuple):
     dry_run: bool = False
     checkout: Checkout | None = None
     flag: str = "--"  # how the caller spells its options
+
+    @classmethod
+    def of(
+        cls,
+        paths: Sequence[str] = (),
+        *,
+        restart: bool = False,
+        keep_run: bool = False,
+        prune: bool = False,
+        allow_empty: bool = False,
+        dry_run: bool = False,
+    ) -> "Options":
+        """Return the options for `ctl apply`'s flags. Raises ValueError for flags that cannot go together."""
+        if restart and keep_run:
+            raise ValueError("choose one of --restart and --keep-run")
+        if prune and ("-" in paths or not paths):
+            raise ValueError("--prune needs files or folders, and cannot go with standard input")
+        places = tuple(folder.place(path).rstrip("/") + "/" for path in paths)
+
+        def is_under_paths(origin: Origin) -> bool:
+            return not origin.source and bool(origin.file) and f"{origin.file}/".startswith(places)
+
+        choice = edits.RESTART if restart else edits.KEEP_RUN if keep_run else ""
+        return cls(choice, is_under_paths if prune else None, allow_empty, dry_run)
 
 
 class Change(NamedTuple):
@@ -129,7 +157,7 @@ class ApplyPlan:
             )
         elif run.verdict and edit.effect is Effect.RETURNED:
             self.notes.append(f"job/{run.job} has already succeeded with this spec; ctl rerun runs it again")
-        elif present and run.suspended and "suspend" not in new.spec:
+        elif present and run.suspended and new.spec.suspend is None:
             self.notes.append(f"job/{run.job} stays suspended; ctl resume continues it")
 
     def _sweep(self, entry: Entry) -> None:
@@ -142,18 +170,14 @@ class ApplyPlan:
         context = (
             old.context if old and not moved else self._contexts.make(entry.origin, parts.trial, parts.trial.roots[0])
         )
-        new = (old or Sweep(entry.name, {}, parts.trial, context, self._now))._replace(
-            spec=manifest.spec,
-            labels=manifest.labels,
-            origin=entry.origin,
-            context=context,
-            **parts._asdict(),
-        )
+        spec = SweepSpec(manifest.spec)
+        new = parts.applied_to(old or Sweep(entry.name, spec, parts.trial, context, self._now))
+        new = new._replace(spec=spec, labels=manifest.labels, origin=entry.origin, context=context)
         if old and _has_moved(old.context, entry.origin):
             members = self._store.runs.of_sweep(old.name)
             self._runs += [run._replace(context=context._replace(root=run.context.root)) for run in members]
-        if (suspend := manifest.spec.get("suspend")) is not None:
-            new = new._replace(suspended=suspend)
+        if spec.suspend is not None:
+            new = new._replace(suspended=spec.suspend)
         changed = old is None or new._replace(origin=old.origin) != old
         effect = self._sweep_effect(entry, old, new) if changed else ""
         if old and changed:
@@ -168,7 +192,7 @@ class ApplyPlan:
 
     def _sweep_effect(self, entry: Entry, old: Sweep | None, new: Sweep) -> str:
         if old is None:
-            most = new.search.get("maxTrials")
+            most = new.spec.search.max_trials
             return f"up to {most:,} trials" if most else f"{grid_size(new.spec):,} trials"
         trials = {run.job: run for run in self._store.runs.of_sweep(old.name) if run.role is Role.TRIAL}
         names = {each.name for each in sweeps.wanted_trials(new, sweeps.points(new))}
@@ -176,7 +200,7 @@ class ApplyPlan:
             return f"trials added: {len(names - trials.keys()):,}, removed: {len(trials.keys() - names):,}"
         self.moves_work = True
         busy = sum(edits.is_under_way(run) for name, run in trials.items() if name in names)
-        if busy and not (self._options.choice or new.trial.spec.get("onChange")):
+        if busy and not (self._options.choice or new.trial.spec.on_change):
             words = _UNDECIDED.format(f"{busy} of its trials are", flag=self._options.flag)
             self.undecided.append(entry.manifest.problem(("template",), words))
             return Effect.UNDECIDED
@@ -216,9 +240,8 @@ class ApplyPlan:
             self._runs.append(edit.run)
 
     def _redefine_sweep(self, sweep: Sweep) -> None:
-        parts = self._catalog.redefine_sweep(sweep)._asdict()
-        if sweep._replace(**parts) != sweep:
-            self._sweeps.append(sweep.edited(**parts))
+        if (new := self._catalog.redefine_sweep(sweep).applied_to(sweep)) != sweep:
+            self._sweeps.append(new.edited())
 
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
         if is_same_project(holder, entry.origin):
@@ -240,5 +263,5 @@ def _has_moved(context: RunContext, origin: Origin) -> bool:
     return not context.snapshot and context.project != origin.project and not os.path.isdir(context.project)
 
 
-def _shown(spec: Doc, labels: Doc) -> Doc:
-    return {"labels": labels, "spec": spec} if labels else {"spec": spec}
+def _shown(spec: Block, labels: Doc) -> Doc:
+    return {"labels": labels, "spec": spec.data} if labels else {"spec": spec.data}

@@ -9,15 +9,18 @@ from typing import NamedTuple
 from controller.apply import conflicts
 from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
 from controller.apply.run_contexts import RunContexts
-from controller.apply.sweep_specs import SweepDefinitions, check_notify, check_pool, define_sweep
+from controller.apply.sweep_specs import SweepDefinitions, check_pool, define_sweep
 from controller.manifests import reader
-from controller.manifests.job_checks import Findings, check_job
+from controller.manifests.job_checks import Findings, check_job, check_notify
 from controller.manifests.problems import Path, Problem
 from controller.manifests.sweep_checks import LONGEST_NAME, check_size, check_sweep, sample_points
 from controller.manifests.validate import Manifest, validate
 from controller.model import profiles
 from controller.model.definition import Definition, Origin, Profile
 from controller.model.errors import CtlError, Refused
+from controller.model.spec.job import JobSpec
+from controller.model.spec.profile import ProfileSpec
+from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
@@ -69,12 +72,14 @@ class Catalog:
         self.jobs: dict[str, Definition] = {}
         self.sweeps: dict[str, SweepDefinitions] = {}
         self.prunes = prunes or (lambda _: False)
-        self.stored_profiles = store.profiles.all()
+        with store.reading():
+            self.stored_profiles, self._stored_sweeps = store.profiles.all(), store.sweeps.all()
+            self._stored_jobs = {run.job: run for run in store.runs.of_sweep("")}
         self.profiles = {name: each for name, each in self.stored_profiles.items() if not self.prunes(each.origin)}
         for manifest, origin in self.of_kind("Profile"):
-            self.profiles[manifest.name] = Profile(manifest.name, manifest.spec, manifest.labels, origin)
+            self.profiles[manifest.name] = Profile(manifest.name, ProfileSpec(manifest.spec), manifest.labels, origin)
         self.builder = DefinitionBuilder(store.workspace, self.profiles)
-        self._store, self._contexts, self._choices = store, contexts, EnvironmentChoices.from_environment()
+        self._tag, self._contexts, self._choices = store.workspace.tag, contexts, EnvironmentChoices.from_environment()
         checks = {"Profile": self._check_profile, "Job": self._check_job, "Sweep": self._check_sweep}
         for entry in self.entries:
             try:
@@ -98,7 +103,7 @@ class Catalog:
     def redefine_job(self, name: str, old: Definition) -> Definition:
         """For what this apply does not name, but changes through a Profile."""
         with _blaming(f"job/{name}"):
-            new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old))
+            new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old), old.target)
         _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
         return new
 
@@ -108,42 +113,46 @@ class Catalog:
             trial = self.builder.define(sweep.trial.written, {}, choices)
         _insist(who, check_job(trial.spec, sample_points(sweep.spec, trial.spec), trial.origins))
         parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices)
-        _insist(who, check_notify(parts))
+        _insist(who, check_notify(parts.notify))
         return parts
 
-    def _parts(self, name: str, spec: Doc, labels: Doc, choices: EnvironmentChoices) -> SweepDefinitions:
-        return define_sweep(self.builder, name, spec, labels, choices, self._store.workspace.tag)
+    def _parts(self, name: str, spec: SweepSpec, labels: Doc, choices: EnvironmentChoices) -> SweepDefinitions:
+        old = self._stored_sweeps.get(name)
+        return define_sweep(self.builder, name, spec, labels, choices, self._tag, old.target if old else None)
 
     def _check_profile(self, entry: Entry) -> None:
-        spec = entry.manifest.spec
+        spec = self.profiles[entry.name].spec
         try:
             profiles.lineage(self.profiles, entry.name)
         except CtlError as error:
             self._report(self.problems, entry, [(("extends",), str(error))])
         unknown = [
             (("storage", *path), f"only ${{{{ user }}}} is known here, not {name}")
-            for path, name in placeholders(spec.get("storage"))
+            for path, name in placeholders(list(spec.storage))
             if name != "user"
         ]
         self._report(self.problems, entry, unknown)
         if unknown:
-            self.profiles[entry.name] = self.profiles[entry.name]._replace(spec={**spec, "storage": None})
+            self.profiles[entry.name] = self.profiles[entry.name]._replace(spec=spec.replace(storage=None))
 
     def _check_job(self, entry: Entry) -> None:
-        definition = self.builder.define(entry.manifest.spec, entry.manifest.labels, self._choices)
+        old, written = self._stored_jobs.get(entry.name), JobSpec(entry.manifest.spec)
+        definition = self.builder.define(
+            written, entry.manifest.labels, self._choices, old.definition.target if old else None
+        )
         self.jobs[entry.name] = definition
         if not self._report(self.problems, entry, check_job(definition.spec, inherited=definition.origins), definition):
             self._report(self.machine_problems, entry, self._machine_problems(entry, definition, {}), definition)
 
     def _check_sweep(self, entry: Entry) -> None:
-        spec, inside = entry.manifest.spec, ("template",)
+        spec, inside = SweepSpec(entry.manifest.spec), ("template",)
         if len(entry.name) > LONGEST_NAME:
             self.problems.append(entry.manifest.name_problem(f"a Sweep's may have at most {LONGEST_NAME} characters"))
         if self._report(self.problems, entry, check_size(spec)):
             return
-        trial = self.builder.define(spec["template"], {}, self._choices)
+        trial = self.builder.define(spec.template, {}, self._choices)
         points = sample_points(spec, trial.spec)
-        overridden = [{**points[0], **((spec.get("promote") or {}).get("params") or {})}]
+        overridden = [{**points[0], **(spec.promote.params if spec.promote else {})}]
         faults = self._report(
             self.problems, entry, check_job(trial.spec, points + overridden, trial.origins), trial, inside
         )
@@ -151,35 +160,35 @@ class Catalog:
         faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
             parts = self.sweeps[entry.name] = self._parts(entry.name, spec, entry.manifest.labels, self._choices)
-            self._report(self.problems, entry, check_notify(parts))
+            self._report(self.problems, entry, check_notify(parts.notify))
             self._report(self.machine_problems, entry, self._machine_problems(entry, trial, points[0]), trial, inside)
 
     def _machine_problems(self, entry: Entry, definition: Definition, point: Doc) -> Findings:
         yield from self.builder.machine_problems(definition)
         spec, project = definition.spec, entry.origin.project
-        for name, secret in spec.get("secrets", {}).items():
-            if not os.access(absolute(secret["file"], project), os.R_OK):
-                yield ("secrets", name), f"cannot read {secret['file']}; create it, readable by you alone"
+        for name, secret in spec.secrets.items():
+            if not os.access(absolute(secret.file, project), os.R_OK):
+                yield ("secrets", name), f"cannot read {secret.file}; create it, readable by you alone"
         try:
-            tree = self._contexts.tree(entry.origin, spec.get("code"))
+            tree = self._contexts.tree(entry.origin, spec.code)
         except CtlError as error:
             yield ("code",), str(error)
             return
-        if folder := conflicts.filled_early(spec.get("workingDir", ""), entry.name, spec, point):
+        if folder := conflicts.filled_early(spec.working_dir, entry.name, spec, point):
             relative = os.path.normpath(os.path.expanduser(folder))
             if tree and not os.path.isabs(relative):
                 if relative != "." and not any(path.startswith(f"{relative}/") for path in tree.items):
                     yield ("workingDir",), f"the code has no folder {folder}"
-            elif not os.path.isdir(absolute(folder, project)) and "container" not in spec:
+            elif not os.path.isdir(absolute(folder, project)) and not spec.container:
                 yield ("workingDir",), f"{absolute(folder, project)} is not a folder"
 
     def _check_together(self) -> None:
         """Each conflict is laid at the door of the first of its Jobs that this apply names."""
         entries = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
-        stored = (run for run in self._store.runs.of_sweep("") if not self.prunes(run.origin))
+        stored = (run for run in self._stored_jobs.values() if not self.prunes(run.origin))
         jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
         jobs |= {name: (each.spec, entries[name].origin.project) for name, each in self.jobs.items()}
-        sweeps: dict[str, Doc] = {name: {} for name in self._store.sweeps.names()}
+        sweeps = {name: each.trial.spec for name, each in self._stored_sweeps.items() if not self.prunes(each.origin)}
         sweeps |= {name: each.trial.spec for name, each in self.sweeps.items()}
         for names, path, message in conflicts.find(jobs, sweeps, all_known=not self.problems):
             for entry in [entries[name] for name in names if name in entries][:1]:

@@ -8,15 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controller.manifests.job_checks import Findings
-from controller.manifests.problems import Path, suggestion
-from controller.model.sweep import pool_name, promoted_name, ranges
+from controller.manifests.problems import Path
+from controller.model.errors import suggestion
+from controller.model.spec.job import JobSpec
+from controller.model.spec.sweep import SweepSpec
+from controller.model.sweep import pool_name, promoted_name
 from controller.model.user import user_name
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
 from controller.protocol.values import fill, param_values, placeholders
 
-Jobs = Mapping[str, tuple[Doc, str]]  # each one's spec and project root
-Sweeps = Mapping[str, Doc]  # each one's template
+Jobs = Mapping[str, tuple[JobSpec, str]]  # each one's spec and project root
+Sweeps = Mapping[str, JobSpec]  # each one's template
 
 
 class Conflict(NamedTuple):
@@ -34,26 +37,24 @@ def find(jobs: Jobs, sweeps: Sweeps, *, all_known: bool) -> Iterator[Conflict]:
             yield Conflict([name, sweep], (), f'the Sweep "{sweep}" needs the name of the Job "{name}"; rename one')
 
 
-def among_trials(sweep: Doc, template: Doc) -> Findings:
-    path = template.get("checkpoint", {}).get("path", "")
+def among_trials(sweep: SweepSpec, template: JobSpec) -> Findings:
+    path = template.checkpoint.path if template.checkpoint else ""
     used = {name for _, name in placeholders(path)}
-    parts = (sweep.get("grid") or {}, ranges(sweep), *(sweep.get("points") or ()))
+    parts: tuple[Doc, ...] = (sweep.grid, sweep.search.space, *sweep.points)
     varied = {f"params.{name}" for part in parts for name in part}
     is_outside = path.startswith(("/", "~", "..")) or "workingDir" in used
     if is_outside and not used & {"run.dir", "run.id", "job.name"} and not varied <= used:
         yield ("checkpoint", "path"), "would be one folder for several trials; put ${{ run.id }} in it"
 
 
-def filled_early(template: str, job: str, spec: Doc, point: Doc, **more: str) -> str:
+def filled_early(template: str, job: str, spec: JobSpec, point: Doc, **more: str) -> str:
     """Empty if it depends on something that is not known until there is a run."""
-    values = {"user": user_name(), "job.name": job, **param_values({**spec.get("params", {}), **point}), **more}
+    values = {"user": user_name(), "job.name": job, **param_values({**spec.params, **point}), **more}
     return fill(template, values) if all(name in values for _, name in placeholders(template)) else ""
 
 
 def _dependencies(jobs: Jobs, sweeps: Sweeps, all_known: bool) -> Iterator[Conflict]:
-    after = {
-        name: spec.get("after", []) for name, spec in {**{name: job[0] for name, job in jobs.items()}, **sweeps}.items()
-    }
+    after = {name: spec.after for name, spec in {**{name: job[0] for name, job in jobs.items()}, **sweeps}.items()}
     known = {*jobs, *map(promoted_name, sweeps)}
     for name, awaited in after.items() if all_known else ():
         for missing in (each for each in awaited if each not in known):
@@ -71,8 +72,8 @@ def _dependencies(jobs: Jobs, sweeps: Sweeps, all_known: bool) -> Iterator[Confl
 def _checkpoint_folders(jobs: Jobs) -> Iterator[Conflict]:
     claims = []
     for name, (spec, project) in jobs.items():
-        if path := spec.get("checkpoint", {}).get("path"):
-            start = absolute(filled_early(spec.get("workingDir", ""), name, spec, {}), project)
+        if spec.checkpoint and (path := spec.checkpoint.path):
+            start = absolute(filled_early(spec.working_dir, name, spec, {}), project)
             if os.path.isabs(pattern := os.path.expanduser(filled_early(path, name, spec, {}, workingDir=start))):
                 stem, *glob = re.split(r"[*?\[]", os.path.normpath(pattern))
                 claims.append((stem if glob else f"{stem}/", name))

@@ -1,16 +1,19 @@
 """From what the user wrote to a definition: Profiles, the back end, and the place for runs."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from controller.model import profiles, resolve
+from controller.backends.slurm import site
+from controller.manifests.job_checks import Findings
+from controller.model import profiles
 from controller.model.definition import Definition, Profile, Target, define
 from controller.model.errors import CtlError
 from controller.model.profiles import Layers
+from controller.model.spec.job import JobSpec
+from controller.model.spec.profile import Match
 from controller.model.user import user_name
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
@@ -49,63 +52,55 @@ class DefinitionBuilder:
     def default_backend(self) -> str:
         return str(self._workspace.remembered().get("backend") or ("slurm" if self._has_sbatch else "local"))
 
-    def define(self, written: Doc, labels: Doc, choices: EnvironmentChoices, parallel: int = 0) -> Definition:
+    def define(
+        self, written: JobSpec, labels: Doc, choices: EnvironmentChoices, earlier: Target | None = None, **rest: Any
+    ) -> Definition:
+        """Lay Profiles under what the user wrote. `earlier` is the target that this Job has had so far."""
         layers = self.layers(written, choices)
-        spec = profiles.overlay(layers.defaults, written)
-        kind = choices.backend or layers.settings.get("backend") or self.default_backend
-        rest = layers.settings.get("rest") or {}
+        spec, settings = layers.under(written), layers.settings
+        kind = choices.backend or settings.backend or self.default_backend
+        target = Target(kind)
         if kind == "rest":
-            target = Target(kind, rest.get("url", ""), rest.get("tokenCommand") or "", rest.get("tokenFile") or "")
-        else:
-            target = Target(kind, os.environ.get("SLURM_CONF", "") if kind == "slurm" else "")
+            target = Target(kind, settings.rest.url, settings.rest.token_command, settings.rest.token_file)
+        elif kind == "slurm":
+            # One cluster can be reached by several paths to its slurm.conf, or by none. Another path is no edit.
+            is_same = earlier and earlier.kind == kind and site.cluster_name(earlier.address) == site.cluster_name()
+            target = earlier if earlier and is_same else Target(kind, os.environ.get("SLURM_CONF", ""))
         origins = profiles.credit(layers, written, spec) if layers.origins else {}
-        return define(
-            written,
-            spec,
-            target,
-            self._storage(layers)[0],
-            labels=labels,
-            origins=origins,
-            parallel=parallel,
-            **choices._asdict(),
-        )
+        roots = self._storage(layers)[0]
+        return define(written, spec, target, roots, labels=labels, origins=origins, **choices._asdict(), **rest)
 
-    def layers(self, written: Doc, choices: EnvironmentChoices) -> Layers:
-        key = (choices.profile, written.get("profile") or "")
+    def layers(self, written: JobSpec, choices: EnvironmentChoices) -> Layers:
+        key = (choices.profile, written.profile)
         if key not in self._layers:
             self._layers[key] = profiles.stack(self._profiles, choices.profile or self.detected, key[1])
         return self._layers[key]
 
     @cached_property
     def detected(self) -> str:
-        machine = {"kernelRelease": os.uname().release, "hostname": os.uname().nodename}
-        if any("clusterName" in (each.spec.get("match") or {}) for each in self._profiles.values()):
-            machine["clusterName"] = _cluster_name() if self._has_sbatch else ""
+        """The name of the Profile that matches this machine."""
+        needs_name = self._has_sbatch and any(each.spec.match.cluster_name for each in self._profiles.values())
+        host, cluster = os.uname(), site.settings().get("clustername", "") if needs_name else ""
+        machine = Match({}).replace(kernel_release=host.release, hostname=host.nodename, cluster_name=cluster)
         return profiles.detect(self._profiles, machine)
 
-    def machine_problems(self, definition: Definition) -> list[tuple[tuple[str, ...], str]]:
-        """Why this machine cannot take the Job, with the field to blame."""
+    def machine_problems(self, definition: Definition) -> Findings:
+        """Find the reasons why this machine cannot take the Job."""
         spec, kind = definition.spec, definition.target.kind
         layers = self.layers(definition.written, EnvironmentChoices.of(definition))
-        found: list[tuple[tuple[str, ...], str]] = [((), problem) for problem in [self._storage(layers)[1]] if problem]
+        if problem := self._storage(layers)[1]:
+            yield (), problem
         if kind == "slurm" and not self._has_sbatch:
-            found.append(
-                ((), "sbatch is not on PATH; load Slurm's module, or set CTL_BACKEND=local to run on this machine")
-            )
+            yield (), "sbatch is not on PATH; load Slurm's module, or set CTL_BACKEND=local to run on this machine"
         if kind == "rest" and not definition.target.address:
-            found.append(((), "the rest back end needs a Profile with rest.url"))
-        if kind == "rest" and spec.get("slurm", {}).get("sbatchArgs"):
-            found.append(
-                (("slurm", "sbatchArgs"), "slurmrestd cannot carry sbatch's arguments; use fields, or backend: slurm")
-            )
-        if kind == "local" and resolve.uses_pyxis(spec):
-            found.append((("container",), "Pyxis needs Slurm; use runtime: apptainer on the local back end"))
-        resources = spec.get("resources", {})
-        for_cluster = spec.get("slurm") or resources.get("gpusPerNode") or resources.get("nodes", 1) != 1
-        if kind == "local" and for_cluster and not (definition.backend or layers.settings.get("backend")):
+            yield (), "the rest back end needs a Profile with rest.url"
+        if kind == "rest" and spec.slurm.sbatch_args:
+            yield ("slurm", "sbatchArgs"), "slurmrestd cannot carry sbatch's arguments; use fields, or backend: slurm"
+        if kind == "local" and spec.uses_pyxis:
+            yield ("container",), "Pyxis needs Slurm; use runtime: apptainer on the local back end"
+        if kind == "local" and _is_for_a_cluster(spec) and not (definition.backend or layers.settings.backend):
             remedy = "set CTL_BACKEND=local to run it on this machine, or CTL_BACKEND=slurm"
-            found.append(((), f"is written for a cluster, but this workspace was first used without Slurm; {remedy}"))
-        return found
+            yield (), f"is written for a cluster, but this workspace was first used without Slurm; {remedy}"
 
     @cached_property
     def _has_sbatch(self) -> bool:
@@ -113,7 +108,7 @@ class DefinitionBuilder:
 
     def _storage(self, layers: Layers) -> tuple[tuple[str, ...], str]:
         """The roots, the usable one first, and the problem if there is none."""
-        listed = tuple(layers.settings.get("storage") or ())
+        listed = layers.settings.storage
         if listed not in self._roots:
             origin = self._profiles[layers.origins["storage"]].origin if listed else None
             base = origin.project if origin and not origin.source else os.path.dirname(self._workspace.path)
@@ -128,14 +123,15 @@ class DefinitionBuilder:
         return self._roots[listed]
 
 
+def _is_for_a_cluster(spec: JobSpec) -> bool:
+    try:
+        return bool(spec.slurm.data or spec.resources.gpus_per_node or spec.resources.nodes > 1)
+    except ValueError:  # a placeholder, which could be any number
+        return True
+
+
 def _is_usable(root: str) -> bool:
     """ctl makes the last parts of the path, but a missing top folder means another cluster."""
     while not os.path.lexists(root):
         root = os.path.dirname(root)
     return root != "/" and os.path.isdir(root) and os.access(root, os.W_OK | os.X_OK)
-
-
-def _cluster_name() -> str:
-    from controller.backends.slurm.commands import SlurmCommands
-
-    return asyncio.run(SlurmCommands().settings()).get("ClusterName", "")

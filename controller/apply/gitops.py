@@ -5,7 +5,7 @@ import shlex
 import tempfile
 import time
 
-from controller.apply.applier import Applied, apply, apply_lock
+from controller.apply.applier import Applied, Applier
 from controller.apply.apply_plan import Options
 from controller.apply.run_contexts import Checkout
 from controller.model.definition import Origin, digest
@@ -24,31 +24,93 @@ _MARK = "# Written by `ctl git init`."
 _HOOKS = ("pre-receive", "post-receive")
 
 
-def init_repository(store: Store, directory: str, branch: str, path: str) -> Source:
-    directory = os.path.realpath(os.path.expanduser(directory))
-    if os.path.isdir(directory) and os.listdir(directory) and not os.path.isfile(f"{directory}/HEAD"):
-        raise CtlError(f"{directory} is not empty, and is not a bare repository; choose a new folder")
-    for hook in (f"{directory}/hooks/{name}" for name in _HOOKS):
-        if os.path.exists(hook) and _MARK not in files.tail(hook):
-            raise CtlError(f"{hook} is not ctl's; move it away, or choose a new folder")
-    source = Source(directory, directory, _checked_branch(branch), _checked_path(path))
-    os.makedirs(directory, mode=0o700, exist_ok=True)  # whoever can write here can run code as this user
-    repository = Repository(directory)
-    repository.run("init", "--bare", "--quiet")
-    repository.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
-    for setting in (
-        ("receive.advertisePushOptions", "true"),
-        ("receive.fsckObjects", "true"),
-        ("core.hooksPath", "hooks"),
-    ):
-        repository.run("config", *setting)
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    files.write_json(_environment_path(store.workspace, directory), kept, mode=0o600)
-    for name in _HOOKS:
-        command = store.workspace.command("git", "hook", name, directory, branch, source.path)
-        files.write(f"{directory}/hooks/{name}", f"#!/bin/sh\n{_MARK}\nexec {shlex.join(command)}\n", mode=0o700)
-    store.sources.put(store.sources.get(source.name) or source)
-    return source
+class GitSources:
+    """Applies the specs in git repositories."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def init_repository(self, directory: str, branch: str, path: str) -> Source:
+        directory = os.path.realpath(os.path.expanduser(directory))
+        if os.path.isdir(directory) and os.listdir(directory) and not os.path.isfile(f"{directory}/HEAD"):
+            raise CtlError(f"{directory} is not empty, and is not a bare repository; choose a new folder")
+        for hook in (f"{directory}/hooks/{name}" for name in _HOOKS):
+            if os.path.exists(hook) and _MARK not in files.tail(hook):
+                raise CtlError(f"{hook} is not ctl's; move it away, or choose a new folder")
+        source = Source(directory, directory, _checked_branch(branch), _checked_path(path))
+        os.makedirs(directory, mode=0o700, exist_ok=True)  # whoever can write here can run code as this user
+        repository = Repository(directory)
+        repository.run("init", "--bare", "--quiet")
+        repository.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        for setting in (
+            ("receive.advertisePushOptions", "true"),
+            ("receive.fsckObjects", "true"),
+            ("core.hooksPath", "hooks"),
+        ):
+            repository.run("config", *setting)
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        files.write_json(_environment_path(self._store.workspace, directory), kept, mode=0o600)
+        for name in _HOOKS:
+            command = self._store.workspace.command("git", "hook", name, directory, branch, source.path)
+            files.write(f"{directory}/hooks/{name}", f"#!/bin/sh\n{_MARK}\nexec {shlex.join(command)}\n", mode=0o700)
+        self._store.sources.put(self._store.sources.get(source.name) or source)
+        return source
+
+    def remote_source(self, url: str, branch: str, path: str) -> Source:
+        address = hide_credentials(url) if "://" in url or not os.path.exists(url) else os.path.realpath(url)
+        source = Source(
+            address,
+            f"{self._store.workspace.path}/sources/{digest(address)}.git",
+            _checked_branch(branch),
+            _checked_path(path),
+        )
+        return self._store.sources.get(source.name) or source
+
+    def pull(self, source: Source, url: str, options: Options) -> Applied | None:
+        """None if the branch is where it was when it was last applied."""
+        source = self._store.sources.get(source.name) or source
+        try:
+            os.makedirs(source.repository, exist_ok=True)
+            repository = Repository(source.repository)
+            if not os.path.exists(f"{source.repository}/HEAD"):
+                repository.run("init", "--bare", "--quiet")
+            repository.fetch(url if "://" in url else source.address, source.branch)
+        except CtlError as error:
+            self._record(source, error=f"cannot fetch: {error}")
+            raise
+        if repository.commit(f"refs/heads/{source.branch}") != source.applied:
+            return self.apply_branch(source, options)
+        self._record(source, tried=source.applied, error="")
+        return None
+
+    def apply_branch(self, source: Source, options: Options) -> Applied:
+        """The tip is read under the lock, so that of two pushes close together, the later one stands."""
+        with self._store.applying():
+            source = self._store.sources.get(source.name) or source
+            commit = Repository(source.repository).commit(f"refs/heads/{source.branch}")
+            try:
+                applied = self.apply_commit(source, commit, options)
+            except CtlError as error:
+                self._record(source, tried=commit, error="\n".join(error.lines))
+                raise
+            self._record(source, tried=commit, applied=commit, error="")
+        return applied
+
+    def apply_commit(self, source: Source, commit: str, options: Options) -> Applied:
+        repository = Repository(source.repository)
+        checkout = Checkout(repository, snapshot.of_commit(repository, commit))
+        options = options._replace(checkout=checkout, prunes=lambda origin: origin.source == source.name)
+        applied = Applier(self._store).apply(_spec_files(source, checkout), options)
+        return applied._replace(notes=list(dict.fromkeys([*checkout.tree.notes, *applied.notes])))
+
+    def _record(self, source: Source, **changes: str) -> None:
+        changed = source._replace(**changes)  # type: ignore[arg-type]
+        if changed != self._store.sources.get(source.name):
+            now, failed = time.time(), bool(changed.error)
+            news = ("Failed", changed.error) if failed else ("Applied", f"commit {changed.applied[:10]}")
+            with self._store.writing():
+                self._store.sources.put(changed._replace(time=now))
+                self._store.add_events([Event.about(now, "source", source.address, *news, warning=failed)])
 
 
 def enter_saved_environment(workspace: Workspace, directory: str) -> None:
@@ -57,54 +119,6 @@ def enter_saved_environment(workspace: Workspace, directory: str) -> None:
     saved = read_environment(_environment_path(workspace, directory))
     os.environ.clear()
     os.environ.update(saved | ours)
-
-
-def remote_source(store: Store, url: str, branch: str, path: str) -> Source:
-    address = hide_credentials(url) if "://" in url or not os.path.exists(url) else os.path.realpath(url)
-    source = Source(
-        address, f"{store.workspace.path}/sources/{digest(address)}.git", _checked_branch(branch), _checked_path(path)
-    )
-    return store.sources.get(source.name) or source
-
-
-def pull(store: Store, source: Source, url: str, options: Options) -> Applied | None:
-    """None if the branch is where it was when it was last applied."""
-    source = store.sources.get(source.name) or source
-    try:
-        os.makedirs(source.repository, exist_ok=True)
-        repository = Repository(source.repository)
-        if not os.path.exists(f"{source.repository}/HEAD"):
-            repository.run("init", "--bare", "--quiet")
-        repository.fetch(url if "://" in url else source.address, source.branch)
-    except CtlError as error:
-        _record(store, source, error=f"cannot fetch: {error}")
-        raise
-    if repository.commit(f"refs/heads/{source.branch}") != source.applied:
-        return apply_branch(store, source, options)
-    _record(store, source, tried=source.applied, error="")
-    return None
-
-
-def apply_branch(store: Store, source: Source, options: Options) -> Applied:
-    """The tip is read under the lock, so that of two pushes close together, the later one stands."""
-    with apply_lock(store):
-        source = store.sources.get(source.name) or source
-        commit = Repository(source.repository).commit(f"refs/heads/{source.branch}")
-        try:
-            applied = apply_commit(store, source, commit, options)
-        except CtlError as error:
-            _record(store, source, tried=commit, error="\n".join(error.lines))
-            raise
-        _record(store, source, tried=commit, applied=commit, error="")
-    return applied
-
-
-def apply_commit(store: Store, source: Source, commit: str, options: Options) -> Applied:
-    repository = Repository(source.repository)
-    checkout = Checkout(repository, snapshot.of_commit(repository, commit))
-    options = options._replace(checkout=checkout, prunes=lambda origin: origin.source == source.name)
-    applied = apply(store, _spec_files(source, checkout), options)
-    return applied._replace(notes=list(dict.fromkeys([*checkout.tree.notes, *applied.notes])))
 
 
 def _spec_files(source: Source, checkout: Checkout) -> list[SpecFile]:
@@ -131,16 +145,6 @@ def _spec_files(source: Source, checkout: Checkout) -> list[SpecFile]:
         if f"{path}/".startswith(f"{source.path}/") or f"{source.path}/".startswith(f"{path}/"):
             raise CtlError(f"{path}: is a link that leads out of the repository; commit the file itself")
     return found
-
-
-def _record(store: Store, source: Source, **changes: str) -> None:
-    changed = source._replace(**changes)  # type: ignore[arg-type]
-    if changed != store.sources.get(source.name):
-        now, failed = time.time(), bool(changed.error)
-        news = ("Failed", changed.error) if failed else ("Applied", f"commit {changed.applied[:10]}")
-        with store.writing():
-            store.sources.put(changed._replace(time=now))
-            store.add_events([Event.about(now, "source", source.address, *news, warning=failed)])
 
 
 def _environment_path(workspace: Workspace, directory: str) -> str:

@@ -1,16 +1,17 @@
 """`ctl render`: what a spec turns into, by the same functions that submit and start it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from controller.apply.catalog import Catalog
 from controller.apply.run_contexts import RunContexts
 from controller.backends.script import runner_path
 from controller.backends.slurm.flags import sbatch_arguments
 from controller.manifests.sweep_checks import sample_points
-from controller.model.definition import Definition, Origin, RunContext
+from controller.model.definition import RunContext
 from controller.model.errors import CtlError
 from controller.model.run import Run, Submission
+from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 from controller.model.user import user_name
 from controller.node.launch import command
@@ -22,17 +23,11 @@ from controller.protocol.budget import budgets
 from controller.protocol.codec import Doc
 from controller.protocol.placeholders import attempt_values
 from controller.reconcile.orders import compose
-from controller.sources.folder import SpecFile
-from controller.store.store import Store
 
 
-def render(store: Store, spec_files: Sequence[SpecFile]) -> list[Doc]:
-    """For a Sweep, its pool and its first trial. What is known only on the node is shown in angle brackets."""
-    contexts = RunContexts(store, dry=True)
-    catalog = Catalog(store, spec_files, contexts)
-    catalog.refuse_if_any()
-    catalog.refuse_if_empty()
-    return [_rendered(each, _context(store, contexts, each.origin, each.definition)) for each in _wanted(catalog)]
+def render(catalog: Catalog, contexts: RunContexts, tag: str) -> list[Doc]:
+    """Describe each Job, and a Sweep's pool and first trial. What only the node knows is shown in angle brackets."""
+    return [_rendered(each, _context(contexts, tag, each)) for each in _wanted(catalog)]
 
 
 def _wanted(catalog: Catalog) -> Iterator[DesiredJob]:
@@ -40,17 +35,18 @@ def _wanted(catalog: Catalog) -> Iterator[DesiredJob]:
         if manifest.kind == "Job":
             yield DesiredJob(manifest.name, catalog.jobs[manifest.name], origin)
         elif manifest.kind == "Sweep":
-            trial, pool, *_ = catalog.sweeps[manifest.name]
-            sweep = Sweep(manifest.name, manifest.spec, trial, RunContext("", "", "", "", ""), 0, pool=pool)
-            first = sweeps.wanted_trials(sweep, sample_points(manifest.spec, trial.spec)[:1])
+            parts, spec = catalog.sweeps[manifest.name], SweepSpec(manifest.spec)
+            sweep = parts.applied_to(Sweep(manifest.name, spec, parts.trial, RunContext("", "", "", "", ""), 0))
+            first = sweeps.wanted_trials(sweep, sample_points(spec, parts.trial.spec)[:1])
             yield from (each._replace(origin=origin) for each in itertools.chain(sweeps.wanted_pool(sweep), first))
 
 
-def _context(store: Store, contexts: RunContexts, origin: Origin, definition: Definition) -> RunContext:
+def _context(contexts: RunContexts, tag: str, wanted: DesiredJob) -> RunContext:
+    root = wanted.definition.roots[0]
     try:
-        return contexts.make(origin, definition, definition.roots[0])
+        return contexts.make(wanted.origin, wanted.definition, root)
     except CtlError:  # the code is on another machine
-        return RunContext(definition.roots[0], store.workspace.tag, user_name(), "<snapshot>", "")
+        return RunContext(root, tag, user_name(), "<snapshot>", "")
 
 
 def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from controller.model.definition import Definition, Origin, RunContext, digest
 from controller.model.errors import CtlError
+from controller.model.spec.program import Code
 from controller.model.user import user_name
 from controller.protocol import files
-from controller.protocol.codec import Doc
 from controller.protocol.shared_dir import SharedDir
 from controller.reconcile.folders import open_shared_dir
 from controller.sources import snapshot
@@ -50,23 +50,25 @@ class RunContexts:
         self._made: dict[object, RunContext] = {}
 
     def make(self, origin: Origin, definition: Definition, root: str) -> RunContext:
-        code, secrets = definition.spec.get("code"), tuple(definition.spec.get("secrets", ()))
+        code, secrets = definition.spec.code, tuple(definition.spec.secrets)
         key = (origin.project, root, repr(code), secrets)
         if key not in self._made:
             self._made[key] = self._make(origin, code, secrets, SharedDir(root, self._store.workspace.tag))
         return self._made[key]
 
-    def tree(self, origin: Origin, code: Doc | None) -> Tree | None:
+    def tree(self, origin: Origin, code: Code | None) -> Tree | None:
         if code is None and not origin.source:
             return None
         key = f"{origin.project} {code}"
         if key not in self._trees:
             self._trees[key] = (
-                self._pushed(origin, code or {}) if origin.source else snapshot.of_code(code or {}, origin.project)
+                self._pushed(origin, code or Code({}))
+                if origin.source
+                else snapshot.of_code(code or Code({}), origin.project)
             )
         return self._trees[key]
 
-    def _make(self, origin: Origin, code: Doc | None, secrets: tuple[str, ...], shared_dir: SharedDir) -> RunContext:
+    def _make(self, origin: Origin, code: Code | None, secrets: tuple[str, ...], shared_dir: SharedDir) -> RunContext:
         environment = {name: value for name, value in self._environment.items() if name not in secrets}
         saved, tree = shared_dir.environment(digest(environment)), self.tree(origin, code)
         top = snapshot.path_of(tree, shared_dir.snapshots) if tree else ""
@@ -80,17 +82,17 @@ class RunContexts:
             shared_dir.root, shared_dir.tag, user_name(), top or origin.project, saved, top, tree.commit if tree else ""
         )
 
-    def _pushed(self, origin: Origin, code: Doc) -> Tree:
-        if os.path.isabs(os.path.expanduser(code.get("git", "."))):
+    def _pushed(self, origin: Origin, code: Code) -> Tree:
+        if os.path.isabs(os.path.expanduser(code.git)):
             return snapshot.of_code(code, "/")
         repository, tree = self._checkout or self._last_applied(origin)
-        if "ref" in code:
-            tree = snapshot.of_commit(repository, repository.commit(code["ref"]))
-        if "include" in code:
+        if code.ref:
+            tree = snapshot.of_commit(repository, repository.commit(code.ref))
+        if code.include:
             raise CtlError(
                 "include: a commit has no extra files; commit them, or name a tree by its absolute path in code.git"
             )
-        return tree._replace(items=snapshot.narrowed(tree.items, os.path.normpath(code.get("subPath", "."))))
+        return tree._replace(items=snapshot.narrowed(tree.items, os.path.normpath(code.sub_path)))
 
     def _last_applied(self, origin: Origin) -> Checkout:
         source = self._store.sources.get(origin.source)

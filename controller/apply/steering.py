@@ -7,16 +7,18 @@ from typing import NamedTuple
 from controller.apply.run_contexts import RunContexts
 from controller.model.definition import Definition, Profile, RunContext
 from controller.model.errors import CtlError
-from controller.model.run import OVER, Event, Phase, Run
+from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.plan import edits
 from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
+from controller.protocol.phases import OVER, Phase, Reason
 from controller.reconcile import folders
+from controller.reconcile.driver import Driver
 from controller.reconcile.sweeps import forget_search
 from controller.store.store import Store
-from controller.views.selection import Subject, as_work, reference, select
+from controller.views.selection import Selector, Subject, as_work, reference
 
 
 class Result(NamedTuple):
@@ -27,35 +29,50 @@ class Result(NamedTuple):
     sweep: Sweep | None = None
 
 
-def perform(
-    store: Store, subjects: Sequence[Subject], operation: "Callable[[Operator, Subject], Result]"
-) -> tuple[list[str], list[str], int]:
-    """All or nothing. Returns what was done, notes on it, and the revision that holds it."""
-    operator, lines, now = Operator(store), [], time.time()
-    if operation in (Operator.retry, Operator.rerun):
-        for subject in subjects:  # a snapshot is slow, so it is made before the transaction
-            if isinstance(subject, Run | Sweep):
-                operator.context(subject)
-    with store.writing():
-        for name in map(reference, subjects):
-            kind, _, bare = name.partition("/")
-            word, runs, sweep = operation(operator, select(store, [name]).subjects[0])
-            events = [Event.about(now, kind, bare, word.capitalize(), "by the user")]
-            if runs or sweep:
-                store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
-            lines.append(f"{name} {word}")
-        return lines, list(operator.contexts.notes), store.revision
-
-
 def deleted(run: Run, *, purge: bool = False) -> Run:
     """`delete` keeps the files, whatever `retain` said."""
     return run.edited(current=False, purge=purge, keep=True)
 
 
-class Operator:
+class Steered(NamedTuple):
+    names: list[str]
+    lines: list[str]  # what was done to each
+    notes: list[str]
+    revision: int
+
+
+class Steering:
+    """Carries out one command, whose runs all get the environment and code of that moment."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._selector = Selector(store)
         self.contexts = RunContexts(store)
+
+    def perform(
+        self,
+        verb: "Callable[[Steering, Subject], Result]",
+        words: Sequence[str],
+        selector: str = "",
+        everything: bool = False,
+    ) -> Steered:
+        """Apply a verb to all that is selected, or to nothing if it fails for any."""
+        store, lines = self._store, []
+        Driver(store).refresh(fresh_for=0)
+        subjects = self._selector.select_some(words, selector, everything).subjects
+        names = list(map(reference, subjects))
+        with store.applying():
+            for subject in subjects if verb in (Steering.retry, Steering.rerun) else ():
+                self.context(as_work(subject))  # a snapshot is slow, so it is made before the transaction
+            with store.writing():
+                for name in names:
+                    kind, _, bare = name.partition("/")
+                    word, runs, sweep = verb(self, self._selector.select([name]).subjects[0])
+                    events = [Event.about(time.time(), kind, bare, word.capitalize(), "by the user")]
+                    if runs or sweep:
+                        store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
+                    lines.append(f"{name} {word}")
+                return Steered(names, lines, list(self.contexts.notes), store.revision)
 
     def context(self, subject: Run | Sweep) -> RunContext:
         if isinstance(subject, Sweep):
@@ -130,7 +147,7 @@ class Operator:
             else store.runs.of_sweep(subject.name, retired_too=True)
         )
         store.save()  # a sweep with no runs has gone too
-        return Result(word, [deleted(run, purge=purge and run.reason != "FolderTaken") for run in runs])
+        return Result(word, [deleted(run, purge=purge and run.reason != Reason.FOLDER_TAKEN) for run in runs])
 
     def purge(self, subject: Subject) -> Result:
         return self.delete(subject, purge=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from controller.manifests.config import Config
+from controller.model.config import Config
 from controller.model.definition import Target
 from controller.model.queue import Batch, QueueEntry, Reply
 

@@ -9,10 +9,11 @@ import time
 from collections.abc import Sequence
 
 from controller.backends.script import install_runner
-from controller.manifests.config import Config
+from controller.model.config import Config
 from controller.model.errors import Unanswered, describe_os_error
 from controller.model.queue import Answer, Batch, QueueEntry, Reply
 from controller.protocol import spool
+from controller.protocol.phases import Reason
 from controller.protocol.slots import Need
 from controller.protocol.spool import Spool, Table
 
@@ -45,7 +46,7 @@ class SpoolBackend:
                 state, restarts = "PENDING", restarts + 1
             if state == "PENDING" and (batch.token, task) in cancelled:
                 state = "CANCELLED"
-            reason = "Slots" if state == "PENDING" else ""
+            reason = Reason.SLOTS if state == "PENDING" else ""
             identity = (batch.token, spool.task_of(batch, task), spool.job_id(batch, task))
             queue_entries.append(QueueEntry(*identity, state, reason, restarts, exit_code=job.exit_code))
         return queue_entries

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from controller.store.store import Store
+    from controller.client.local import LocalClient
     from controller.store.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,24 +61,24 @@ def workspace() -> "Workspace":
     return Workspace.find(click.get_current_context().meta.get("state"))
 
 
-def open_store(*, create: bool = False) -> "Store":
-    from controller.store.store import Store
+def open_client(*, create: bool = False) -> "LocalClient":
+    from controller.client.local import LocalClient
 
-    return Store(workspace(), create=create)
+    return LocalClient(workspace(), create=create)
 
 
 def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from controller.client.local import LocalClient
     from controller.model.errors import CtlError
-    from controller.store.store import Store
     from controller.store.workspace import Workspace
 
     kind, slash, prefix = start.rpartition("/")
     try:
-        store = Store(Workspace.find(ctx.meta.get("state")), create=False)
-        names = [*store.runs.names(prefix, 200), *sorted(store.sweeps.names())]
+        client = LocalClient(Workspace.find(ctx.meta.get("state")))
+        names = client.selector.completions(prefix)
     except (CtlError, OSError):
         return []
-    return [kind + slash + name for name in names if name.startswith(prefix)]
+    return [kind + slash + name for name in names]
 
 
 def printable(words: object) -> str:

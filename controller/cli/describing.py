@@ -6,32 +6,33 @@ from collections.abc import Iterator
 
 from controller.cli.common import printable
 from controller.cli.tables import clock, coloured, event_line, overview, sweep_progress, table, why
+from controller.client.local import LocalClient
 from controller.manifests.writer import to_yaml
 from controller.model.definition import Definition
-from controller.model.run import Event, Phase, Run
-from controller.model.sweep import Sweep, pool_name, promoted_name
+from controller.model.run import Event, Role, Run
+from controller.model.spec.sweep import Search
+from controller.model.sweep import Sweep
 from controller.model.units import format_age
 from controller.protocol import slots
+from controller.protocol.phases import Phase
 from controller.protocol.spool import Spool
 from controller.protocol.values import PLACEHOLDER, text
-from controller.store.store import Store
-from controller.views import documents, explanation
 from controller.views.selection import Subject, reference
 
 _SHOWN = 10
 
 
-def describe(store: Store, subject: Subject) -> str:
+def describe(client: LocalClient, subject: Subject) -> str:
     if isinstance(subject, Run):
-        return "\n".join(_job(store, subject))
+        return "\n".join(_job(client, subject))
     if isinstance(subject, Sweep):
-        return "\n".join(_sweep(store, subject))
-    return to_yaml(documents.document(store, subject)).rstrip()
+        return "\n".join(_sweep(client, subject))
+    return to_yaml(client.documents.document(subject)).rstrip()
 
 
-def _job(store: Store, run: Run) -> Iterator[str]:
-    told, spec = explanation.tell(store, run), run.definition.spec
-    command, values = spec.get("command") or spec["python"]["callable"], run.values
+def _job(client: LocalClient, run: Run) -> Iterator[str]:
+    told, spec = client.explainer.explain(run), run.definition.spec
+    command, values = spec.python.callable if spec.python else spec.command or "", run.values
     words = command if isinstance(command, list) else [command]
     words = [PLACEHOLDER.sub(lambda match: text(values.get(match[1], match[0])), word) for word in words]
     left = (
@@ -68,7 +69,7 @@ def _job(store: Store, run: Run) -> Iterator[str]:
     if told.last_lines:
         yield from ("", f"Last lines of rank {told.failed_rank or 0}, attempt {run.last_number}:")
         yield from (f"  {printable(line)}" for line in told.last_lines)
-    yield from _events(store.events(name=run.job, limit=_SHOWN))
+    yield from _events(client.events(name=run.job, limit=_SHOWN))
 
 
 def _attempt_rows(run: Run) -> Iterator[list[object]]:
@@ -88,30 +89,28 @@ def _attempt_rows(run: Run) -> Iterator[list[object]]:
         ]
 
 
-def _sweep(store: Store, sweep: Sweep) -> Iterator[str]:
-    goal = sweep.objective
+def _sweep(client: LocalClient, sweep: Sweep) -> Iterator[str]:
+    search = sweep.spec.search
+    goal = sweep.spec.objective
     yield from _facts(
         {
             "Name": reference(sweep),
             "Labels": _pairs(sweep.labels),
             "Phase": coloured(sweep.phase),
             "Why": printable(why(sweep)),
-            "Trials": f"{sweep_progress(store, sweep)}; ctl get jobs -l sweep={sweep.name} lists them",
-            "Search": _pairs({name: value for name, value in sweep.search.items() if name != "space"}),
-            "Objective": goal and f"{goal.get('goal') or 'minimize'} {goal.get('metric') or goal['logMatches']}",
+            "Trials": f"{sweep_progress(client, sweep)}; ctl get jobs -l sweep={sweep.name} lists them",
+            "Search": _pairs(search.without(Search.space).replace(method=search.method).data),
+            "Objective": goal and f"{goal.goal} {goal.metric or goal.log_matches}",
             "Best": sweep.best and f"{sweep.best.value:g}, from {sweep.best.name} ({_pairs(sweep.best.params)})",
             "Spec": sweep.origin.file,
         }
     )
     yield from _origins(sweep.trial)
-    others = store.runs.current([pool_name(sweep.name), promoted_name(sweep.name)])
-    shown = {run.id: run for run in others.values() if run.phase is not Phase.SUSPENDED}
-    shown |= {run.id: run for run in store.runs.failed_in(sweep.name)[:_SHOWN]}
-    if shown:
-        yield from ("", overview(store, list(shown.values())))
-    if (pool := others.get(pool_name(sweep.name))) and pool.open_attempt:
+    if members := client.progress.noteworthy_members(sweep, _SHOWN):
+        yield from ("", overview(client, members))
+    if any(run.role is Role.POOL and run.open_attempt for run in members):
         yield from ("", "Idle slots in the pool:", _idle_slots(sweep))
-    yield from _events(store.events(sweep=sweep.name, limit=_SHOWN))
+    yield from _events(client.events(sweep=sweep.name, limit=_SHOWN))
 
 
 def _idle_slots(sweep: Sweep) -> str:

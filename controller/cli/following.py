@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 import click
 
 from controller.cli import tables
-from controller.cli.common import Duration, command, complain, complete_names, open_store, printable, remark, subjects
+from controller.cli.common import Duration, command, complain, complete_names, open_client, printable, remark, subjects
+from controller.client.local import LocalClient
 from controller.model.errors import CtlError, NotFound
-from controller.model.run import OVER, Phase, Run
+from controller.model.run import Run
 from controller.model.sweep import Sweep
 from controller.model.units import format_duration
-from controller.reconcile import driver
-from controller.store.store import Store
+from controller.protocol.phases import OVER, Phase, Reason
 from controller.views import logs as log_files
 from controller.views import progress
-from controller.views.selection import reference, select
+from controller.views.selection import reference
 
 timeout_option = click.option(
     "--timeout", type=Duration(), help="Give up after this long, such as 2h. The jobs run on."
@@ -33,23 +33,23 @@ def wait(words: tuple[str, ...], selector: str, timeout: float | None) -> int:
 
     With no service, this reconciles meanwhile. Exits 0 on success, and 1 at the first failure or the timeout.
     """
-    store = open_store()
-    work = select(store, words, selector).work
+    client = open_client()
+    work = client.selector.select(words, selector).work
     if not work:
         raise NotFound("there is nothing to wait for")
-    return watch(store, [reference(each) for each in work], timeout, max(store.events(limit=1), default=0))
+    return watch(client, [reference(each) for each in work], timeout, client.last_event)
 
 
-def watch(store: Store, names: Sequence[str], timeout: float | None, after_event: int) -> int:
+def watch(client: LocalClient, names: Sequence[str], timeout: float | None, after_event: int) -> int:
     with contextlib.ExitStack() as stack:
         show: Callable[[str], None] | None = None
         if sys.stdout.isatty():
             from controller.cli.live import live
 
             show = stack.enter_context(live())
-        watcher = _Watcher(store, names, after_event, show)
+        watcher = _Watcher(client, names, after_event, show)
         try:
-            in_time = asyncio.run(driver.drive(store, watcher.is_done, timeout))
+            in_time = asyncio.run(client.driver.drive(watcher.is_done, timeout))
         except KeyboardInterrupt:
             stack.close()
             remark("note", "stopped waiting; the jobs run on, and ctl wait takes it up again")
@@ -57,7 +57,7 @@ def watch(store: Store, names: Sequence[str], timeout: float | None, after_event
     if not in_time:
         left = [
             f"{name} ({work.phase})"
-            for name, work in progress.reload(store, names).items()
+            for name, work in client.progress.reload(names).items()
             if work and not progress.is_over(work)
         ]
         complain(
@@ -71,16 +71,16 @@ def watch(store: Store, names: Sequence[str], timeout: float | None, after_event
 
 class _Watcher:
     def __init__(
-        self, store: Store, names: Sequence[str], after_event: int, show: Callable[[str], None] | None
+        self, client: LocalClient, names: Sequence[str], after_event: int, show: Callable[[str], None] | None
     ) -> None:
         self.failures: list[str] = []
-        self._store, self._names, self._last_event, self._show = store, names, after_event, show
+        self._client, self._names, self._last_event, self._show = client, names, after_event, show
         self._said: dict[str, str] = {}
 
     def is_done(self) -> bool:
-        with self._store.reading():
-            works = progress.reload(self._store, self._names)
-            events = self._store.events(after=self._last_event, limit=5000)
+        with self._client.reading():
+            works = self._client.progress.reload(self._names)
+            events = self._client.events(after=self._last_event, limit=5000)
         self._last_event = max(events, default=self._last_event)
         for event in events.values():
             name = f"{event.kind}/{event.name}"
@@ -90,10 +90,10 @@ class _Watcher:
                 print(tables.event_line(event) if self._show else click.unstyle(tables.event_line(event)), flush=True)
         present = [work for work in works.values() if work]
         if self._show:
-            self._show("\n" + tables.overview(self._store, sorted(present, key=progress.is_over)[:30]))
+            self._show("\n" + tables.overview(self._client, sorted(present, key=progress.is_over)[:30]))
         else:
             self._say_plainly(present)
-        for warning in driver.staleness(self._store):
+        for warning in self._client.driver.staleness():
             if self._is_new("warning", warning.partition(";")[0]):
                 remark("warning", warning)
         self.failures = list(filter(None, (progress.failure(name, work) for name, work in works.items())))
@@ -103,8 +103,8 @@ class _Watcher:
         """What no event tells: why something waits, and how far a sweep has come."""
         for work in (work for work in works if work.phase not in OVER):
             if not isinstance(work, Run):
-                words = tables.sweep_progress(self._store, work)
-            elif work.reason in ("Restarting", "Saving", "BackOff", "Slots"):
+                words = tables.sweep_progress(self._client, work)
+            elif work.reason in (Reason.RESTARTING, Reason.SAVING, Reason.BACK_OFF, Reason.SLOTS):
                 continue
             else:
                 words = work.message
@@ -128,8 +128,8 @@ def logs(
     words: tuple[str, ...], follow: bool, rank: int, attempt: int | None, previous: bool, tail: int | None, runner: bool
 ) -> None:
     """Print a Job's output."""
-    store = open_store()
-    run = _one_job(store, words)
+    client = open_client()
+    run = _one_job(client, words)
     numbers = log_files.attempt_numbers(run)
     if (attempt is not None and attempt not in numbers) or (previous and len(numbers) < 2):
         raise NotFound(f"job/{run.job} has no such attempt; it has made {len(numbers)}")
@@ -153,15 +153,15 @@ def logs(
             return
         else:
             time.sleep(0.3)
-            driver.refresh(store, fresh_for=30)
-            if (latest := _one_job(store, words)).id != run.id:
+            client.driver.refresh(fresh_for=30)
+            if (latest := _one_job(client, words)).id != run.id:
                 number, offset = 1, 0
                 click.echo(f"--- run {latest.id} ---", err=True)
             run = latest
 
 
-def _one_job(store: Store, words: tuple[str, ...]) -> Run:
-    found = select(store, words)
+def _one_job(client: LocalClient, words: tuple[str, ...]) -> Run:
+    found = client.selector.select(words)
     if found.is_single and isinstance(run := found.subjects[0], Run):
         return run
     sweep = next((each.name for each in found.subjects if isinstance(each, Sweep)), "")

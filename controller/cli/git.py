@@ -8,8 +8,8 @@ import click
 
 from controller.apply import gitops
 from controller.apply.apply_plan import Options
-from controller.cli.common import command, open_store, remark, state_option, workspace
-from controller.cli.reporting import announce, follow_up, work_in
+from controller.cli.common import command, open_client, remark, state_option, workspace
+from controller.cli.reporting import announce, follow_up
 from controller.model.errors import CtlError, Refused
 from controller.model.source import Source
 from controller.model.user import user_name
@@ -33,7 +33,7 @@ def init(directory: str, branch: str, path: str) -> None:
 
     Its Jobs get the environment of this command; run it again to save a new one.
     """
-    source = gitops.init_repository(open_store(create=True), directory, branch, path)
+    source = open_client(create=True).git.init_repository(directory, branch, path)
     click.echo(f"A push of {branch} to {source.address} now applies {source.path}/. In your clone, run:\n")
     click.echo(f"  git remote add cluster {shlex.quote(f'{user_name()}@{os.uname().nodename}:{source.address}')}")
     click.echo(f"  git push cluster {shlex.quote(branch)}\n")
@@ -53,16 +53,16 @@ def hook(stage: str, directory: str, branch: str, path: str) -> int:
         return 0
     options, source = _push_options(), Source(directory, directory, branch, path)
     gitops.enter_saved_environment(workspace(), directory)
-    store = open_store(create=True)
+    client = open_client(create=True)
     if stage == "pre-receive":
-        if undecided := gitops.apply_commit(store, source, commit, options._replace(dry_run=True)).undecided:
+        if undecided := client.git.apply_commit(source, commit, options._replace(dry_run=True)).undecided:
             raise Refused(undecided)
         return 0
-    applied = gitops.apply_branch(store, source, options)
+    applied = client.git.apply_branch(source, options)
     announce(applied)
     if not applied.changes:
         remark("note", f"there are no specs under {path}/")
-    return follow_up(store, work_in(applied, changed_only=True), applied.revision)
+    return follow_up(client, applied.work(changed_only=True), applied.revision)
 
 
 def _push_options() -> Options:

@@ -7,7 +7,7 @@ import textwrap
 import click
 
 from controller import __version__
-from controller.cli.common import Duration, command, open_store, printable
+from controller.cli.common import Duration, command, open_client, printable
 
 
 @click.command()
@@ -39,9 +39,9 @@ def doctor(probe: bool, timeout: float) -> int:
             click.echo(f"{'':<23}{finding.remedy}")
         return finding.level == checks.PROBLEM
 
-    store = open_store(create=probe)
-    problems = sum(map(show, checks.examine(store, will_probe=probe)))
-    return int(bool(problems) or (probe and show(checks.probe(store, timeout))))
+    client = open_client(create=probe)
+    problems = sum(map(show, client.doctor.examine(will_probe=probe)))
+    return int(bool(problems) or (probe and show(client.doctor.probe(timeout))))
 
 
 @click.command()

@@ -7,13 +7,12 @@ from collections.abc import Callable
 import click
 
 from controller.cli import tables
-from controller.cli.common import command, complete_names, emit, open_store, output, remark, subjects
+from controller.cli.common import command, complete_names, emit, open_client, output, remark, subjects
+from controller.client.local import LocalClient
 from controller.model.errors import CtlError
 from controller.model.run import Event, Run
-from controller.reconcile import driver
-from controller.store.store import Store
 from controller.views import documents
-from controller.views.selection import reference, select, sweep_named
+from controller.views.selection import reference
 
 _watch = click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 
@@ -27,33 +26,33 @@ def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) 
 
     With no kind, a sweep is one row. `ctl get jobs` lists its trials too.
     """
-    store = _fresh_store()
+    client = _fresh_client()
 
     def listing() -> str:
-        found = select(store, words, selector).subjects
+        found = client.selector.select(words, selector).subjects
         return (
             "\n".join(map(reference, found))
             if output == "name"
-            else tables.overview(store, found, wide=output == "wide")
+            else tables.overview(client, found, wide=output == "wide")
         )
 
     def show_data() -> None:
-        found = select(store, words, selector)
-        items = [documents.document(store, each) for each in found.subjects]
+        found = client.selector.select(words, selector)
+        items = [client.documents.document(each) for each in found.subjects]
         emit(items[0] if found.is_single else {"items": items}, str(output))
 
     if output in ("json", "yaml"):
         show_data()
         while watch:
-            _await_change(store)
+            _await_change(client)
             show_data()
     elif watch:
-        _watch_listing(store, listing)
+        _watch_listing(client, listing)
     elif shown := listing():
         click.echo(shown)
     elif output != "name":
         click.echo(
-            f"Nothing {'matches' if words or selector else 'has been applied'} in {store.workspace.path}.", err=True
+            f"Nothing {'matches' if words or selector else 'has been applied'} in {client.workspace.path}.", err=True
         )
 
 
@@ -63,9 +62,10 @@ def describe(words: tuple[str, ...], selector: str) -> None:
     """Explain a Job or Sweep: what it is doing, why, and what ctl will do next."""
     from controller.cli.describing import describe as text_of
 
-    store = _fresh_store()
+    client = _fresh_client()
     click.echo(
-        "\n\n\n".join(text_of(store, each) for each in select(store, words, selector).subjects) or "Nothing matches."
+        "\n\n\n".join(text_of(client, each) for each in client.selector.select(words, selector).subjects)
+        or "Nothing matches."
     )
 
 
@@ -76,13 +76,13 @@ def describe(words: tuple[str, ...], selector: str) -> None:
 @click.option("--tail", default=200, show_default=True, type=click.IntRange(min=1), help="How many.")
 def events(words: tuple[str, ...], selector: str, output: str | None, watch: bool, tail: int) -> None:
     """Show what has happened, oldest first."""
-    store, last = _fresh_store(), 0
-    named = select(store, words, selector).work if words or selector else []
+    client, last = _fresh_client(), 0
+    named = client.selector.select(words, selector).work if words or selector else []
     filters = [(each.job, "") if isinstance(each, Run) else ("", each.name) for each in named]
     while True:
         found: dict[int, Event] = {}
         for job, sweep in filters if words or selector else [("", "")]:
-            found |= store.events(name=job, sweep=sweep, after=last, limit=tail)
+            found |= client.events(name=job, sweep=sweep, after=last, limit=tail)
         shown = sorted(found.items())[-tail:]
         if output and (shown or not watch):
             emit({"items": [documents.event_document(*each) for each in shown]}, output)
@@ -91,7 +91,7 @@ def events(words: tuple[str, ...], selector: str, output: str | None, watch: boo
         if not watch:
             return
         last = max(found, default=last)
-        _await_change(store)
+        _await_change(client)
 
 
 @command()
@@ -103,18 +103,18 @@ def results(name: str, output: str | None, best: bool) -> None:
     from controller.protocol.values import text
     from controller.views import results as board
 
-    store = _fresh_store()
-    sweep = sweep_named(store, name)
+    client = _fresh_client()
+    sweep = client.selector.sweep_named(name)
     if best and output == "csv":
         raise CtlError("--best prints a spec, which has no CSV form")
     if best:
         return emit(board.best_job(sweep), output or "yaml")
-    rows = board.leaderboard(store, sweep)
+    rows = client.results.leaderboard(sweep)
     if output == "csv":
         return click.echo(board.to_csv(rows), nl=False)
     if output:
         return emit({"items": [row._asdict() for row in rows]}, output)
-    names, metric = board.param_names(rows), (sweep.objective or {}).get("metric") or "value"
+    names, metric = board.param_names(rows), (sweep.spec.objective and sweep.spec.objective.metric) or "value"
     cells = [
         [
             row.rank,
@@ -131,28 +131,28 @@ def results(name: str, output: str | None, best: bool) -> None:
     )
 
 
-def _fresh_store() -> Store:
-    store = open_store()
-    driver.refresh(store)
-    remark("warning", *driver.staleness(store))
-    return store
+def _fresh_client() -> LocalClient:
+    client = open_client()
+    client.driver.refresh()
+    remark("warning", *client.driver.staleness())
+    return client
 
 
-def _await_change(store: Store, at_most: float = float("inf")) -> None:
-    revision, end = store.revision, time.monotonic() + at_most
-    while store.revision == revision and time.monotonic() < end:
+def _await_change(client: LocalClient, at_most: float = float("inf")) -> None:
+    revision, end = client.revision, time.monotonic() + at_most
+    while client.revision == revision and time.monotonic() < end:
         time.sleep(0.5)
-        driver.refresh(store, fresh_for=30)
+        client.driver.refresh(fresh_for=30)
 
 
-def _watch_listing(store: Store, listing: Callable[[], str]) -> None:
+def _watch_listing(client: LocalClient, listing: Callable[[], str]) -> None:
     if sys.stdout.isatty():
         from controller.cli.live import live
 
         with live() as show:
             while True:
                 show(listing())
-                _await_change(store, 1)
+                _await_change(client, 1)
     shown: set[tuple[str, ...]] = set()
     while True:  # in a pipe, a row is printed again when its name, phase or progress changes
         rows = {
@@ -162,4 +162,4 @@ def _watch_listing(store: Store, listing: Callable[[], str]) -> None:
         for key in (key for key in rows if key not in shown):
             click.echo(rows[key])
         shown = set(rows)
-        _await_change(store)
+        _await_change(client)

@@ -43,7 +43,7 @@ class _Commands(click.Group):
                 return next(each for each in found if isinstance(each, click.Command) and each.name == cmd_name)
         if ctx.resilient_parsing:
             return None
-        from controller.manifests.problems import suggestion
+        from controller.model.errors import suggestion
 
         known = [_ELSEWHERE[cmd_name]] if cmd_name in _ELSEWHERE else self.list_commands(ctx)
         raise click.UsageError(

@@ -5,12 +5,11 @@ import time
 
 import click
 
-from controller.cli.common import Duration, command, complain, open_store, remark, state_option, workspace
+from controller.cli.common import Duration, command, complain, open_client, remark, state_option, workspace
 from controller.cli.logging_setup import log_to_stderr
+from controller.client.local import LocalClient
 from controller.model.errors import CtlError
 from controller.model.units import format_age
-from controller.reconcile import driver
-from controller.store.store import Store
 
 _log_format = click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Of the log."
@@ -44,9 +43,9 @@ def serve(
     if interval < 1:
         raise click.UsageError("--interval must be at least 1s")
     log_to_stderr(log_format)
-    store = open_store(create=True)
+    client = open_client(create=True)
     remote = serving.Remote(url, branch or "main", path or "specs", allow_empty) if url else None
-    serving.serve(store, interval, remote, started=lambda: _listen(store, listen) if listen else None)
+    client.serve(interval, remote, started=lambda: _listen(client, listen) if listen else None)
 
 
 @command()
@@ -54,11 +53,11 @@ def serve(
 def reconcile(log_format: str) -> int:
     """Make one pass, as from cron. Exits 1 if Slurm did not answer."""
     log_to_stderr(log_format)
-    store = open_store(create=True)
-    if held := driver.service(store):
+    client = open_client(create=True)
+    if held := client.driver.service():
         remark("note", f"{held} is at work, and has been asked to look now")
-    driver.settle(store, store.revision)
-    complain(*(warnings := driver.staleness(store)))
+    client.driver.settle(client.revision)
+    complain(*(warnings := client.driver.staleness()))
     return int(bool(warnings))
 
 
@@ -66,10 +65,7 @@ def reconcile(log_format: str) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def gc(dry_run: bool) -> None:
     """Collect now what `retain` lets go, and the code snapshots that no run needs."""
-    from controller.admin.garbage import collect_now
-
-    store = open_store()
-    paths = collect_now(store, dry_run=dry_run) if store.db.path else []
+    paths = open_client().collect(dry_run=dry_run)
     click.echo(
         "\n".join(f"{'would remove' if dry_run else 'removed'} {path}" for path in paths) or "Nothing to collect."
     )
@@ -85,20 +81,20 @@ def gc(dry_run: bool) -> None:
 )
 def dashboard(listen: str) -> None:
     """Serve the dashboard, API and metrics until Ctrl-C. This never submits or cancels anything."""
-    store = open_store(create=True)
-    _listen(store, listen)
+    client = open_client(create=True)
+    _listen(client, listen)
     while True:
         try:
-            driver.refresh(store, fresh_for=30)
+            client.driver.refresh(fresh_for=30)
         except CtlError as error:
             remark("warning", error)
         time.sleep(2)
 
 
-def _listen(store: Store, address: str) -> None:
+def _listen(client: LocalClient, address: str) -> None:
     from controller.web.server import start
 
-    for line in start(store.workspace, address).directions():
+    for line in start(client.workspace, address).directions():
         click.echo(line)
 
 
@@ -158,11 +154,13 @@ def status() -> int:
     """Say what is installed, and when the last pass was. Exits 1 if nothing keeps ctl going."""
     from controller.admin import installation
 
-    store = open_store()
-    unit, held = installation.Unit(store.workspace), driver.service(store)
-    tables = [program for program in installation.TABLES if installation.Table(store.workspace, program).is_installed()]
+    client = open_client()
+    unit, held = installation.Unit(client.workspace), client.driver.service()
+    tables = [
+        program for program in installation.TABLES if installation.Table(client.workspace, program).is_installed()
+    ]
     installed = [*tables, *([f"{unit.name} ({state})"] if (state := unit.state()) else [])]
-    last = store.get("pass", {}).get("time")
+    last = client.driver.last_pass.time
     click.echo(f"Installed:  {', '.join(installed) or 'nothing; see ctl service install'}")
     click.echo(f"Serving:    {held or 'no'}")
     click.echo(f"Last pass:  {f'{format_age(time.time() - last)} ago' if last else 'never'}")

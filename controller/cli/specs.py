@@ -1,30 +1,23 @@
 """apply, diff, validate, render and import."""
 
-import contextlib
 import difflib
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import click
 
-from controller.apply import applier as applying
 from controller.apply.apply_plan import Change, Options
-from controller.apply.catalog import Catalog
-from controller.apply.run_contexts import RunContexts
-from controller.cli.common import F, command, complain, emit, open_store, output, printable, remark
+from controller.cli.common import F, command, complain, emit, open_client, output, printable, remark
 from controller.cli.following import timeout_option, watch
-from controller.cli.reporting import announce, follow_up, work_in
+from controller.cli.reporting import announce, follow_up
+from controller.client.local import LocalClient
 from controller.manifests import reader
 from controller.manifests.writer import to_yaml
-from controller.model.definition import Origin
 from controller.model.errors import CtlError, Refused
-from controller.plan.edits import KEEP_RUN, RESTART
 from controller.protocol.codec import Doc
-from controller.sources import folder
 from controller.sources.folder import SpecFile
-from controller.store.store import Store
-from controller.views import documents, progress
+from controller.views import documents
 
 
 def _paths(function: F) -> F:
@@ -63,21 +56,19 @@ def apply(
     if (timeout is not None and not wait) or (wait and dry_run):
         raise click.UsageError("--timeout needs --wait, and --wait cannot go with --dry-run")
     options = _options(paths + files, **flags)._replace(dry_run=dry_run)
-    store = open_store(create=not dry_run)
-    found = _gather(store, paths + files)
-    with contextlib.nullcontext() if dry_run else applying.apply_lock(store):
-        applied = applying.apply(store, found, options)
-        last_event = max(store.events(limit=1), default=0)
+    client = open_client(create=not dry_run)
+    found = _gather(client, paths + files)
+    applied = client.applier.apply(found, options)
     if applied.undecided:
         raise Refused(applied.undecided)
     announce(applied, " (dry run)" if dry_run else "")
     if dry_run:
         return 0
-    code = follow_up(store, work_in(applied, changed_only=True), applied.revision, will_wait=wait)
+    code = follow_up(client, applied.work(changed_only=True), applied.revision, will_wait=wait)
     if code or not wait:
         return code
-    awaited = [name for name, work in progress.reload(store, work_in(applied)).items() if work and not work.suspended]
-    return watch(store, awaited, timeout, last_event)
+    awaited = [name for name, work in client.progress.reload(applied.work()).items() if work and not work.suspended]
+    return watch(client, awaited, timeout, applied.last_event)
 
 
 @command()
@@ -89,9 +80,9 @@ def diff(paths: tuple[str, ...], files: tuple[str, ...], **flags: bool) -> int:
     Exits 0 if nothing differs, 1 if something does, and 2 on an error.
     """
     try:
-        store = open_store()
-        applied = applying.apply(
-            store, _gather(store, paths + files), _options(paths + files, **flags)._replace(dry_run=True)
+        client = open_client()
+        applied = client.applier.apply(
+            _gather(client, paths + files), _options(paths + files, **flags)._replace(dry_run=True)
         )
     except CtlError as error:
         complain(*error.lines)
@@ -112,10 +103,8 @@ def diff(paths: tuple[str, ...], files: tuple[str, ...], **flags: bool) -> int:
 @_paths
 def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
     """Check specs. What only this machine lacks, such as a folder or sbatch, is a warning."""
-    store = open_store()
-    catalog = Catalog(store, _gather(store, paths + files), RunContexts(store, dry=True))
-    catalog.refuse_if_any()
-    catalog.refuse_if_empty()
+    client = open_client()
+    catalog = client.applier.validate(_gather(client, paths + files))
     click.echo("\n".join(f"{entry.manifest.kind.lower()}/{entry.name} is valid" for entry in catalog.entries))
     remark("warning", *catalog.machine_problems)
 
@@ -125,10 +114,8 @@ def validate(paths: tuple[str, ...], files: tuple[str, ...]) -> None:
 @output("json", "yaml")
 def render(paths: tuple[str, ...], files: tuple[str, ...], output: str | None) -> None:
     """Print the sbatch and srun arguments, and rank 0's command and environment. It needs no Slurm."""
-    from controller.apply.render import render as rendered
-
-    store = open_store()
-    items = rendered(store, _gather(store, paths + files))
+    client = open_client()
+    items = client.applier.render(_gather(client, paths + files))
     if output:
         emit({"items": items}, output)
     else:
@@ -146,23 +133,17 @@ def import_(script: BinaryIO) -> None:
     remark("note", *notes)
 
 
-def _gather(store: Store, paths: tuple[str, ...]) -> list[SpecFile]:
+def _gather(client: LocalClient, paths: tuple[str, ...]) -> list[SpecFile]:
     if not paths:
         raise click.UsageError("name a file or a folder of specs, such as specs/")
-    return folder.gather(paths, store.workspace.path)
+    return client.applier.gather(paths)
 
 
-def _options(paths: tuple[str, ...], restart: bool, keep_run: bool, prune: bool, allow_empty: bool) -> Options:
-    if restart and keep_run:
-        raise click.UsageError("choose one of --restart and --keep-run")
-    if prune and "-" in paths:
-        raise click.UsageError("--prune needs files or folders, and cannot go with standard input")
-    return Options(RESTART if restart else KEEP_RUN if keep_run else "", _under(paths) if prune else None, allow_empty)
-
-
-def _under(paths: tuple[str, ...]) -> Callable[[Origin], bool]:
-    places = tuple(folder.place(path).rstrip("/") + "/" for path in paths)
-    return lambda origin: not origin.source and bool(origin.file) and f"{origin.file}/".startswith(places)
+def _options(paths: tuple[str, ...], **flags: bool) -> Options:
+    try:
+        return Options.of(paths, **flags)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _differences(change: Change) -> list[str]:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import click
 
 from controller.cli.common import printable
+from controller.client.local import LocalClient
 from controller.model.definition import Profile
-from controller.model.run import OVER, Event, Phase, Run
+from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.model.units import format_age
-from controller.store.store import Store
+from controller.protocol.phases import OVER, Phase
 from controller.views.selection import Subject, reference
 
 _COLOURS = {"Succeeded": "green", "Running": "cyan", "Failed": "red", "Cancelled": "red", "Suspended": "yellow"}
@@ -34,8 +35,8 @@ def coloured(word: str) -> str:
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
 
-def overview(store: Store, found: Sequence[Subject], *, wide: bool = False) -> str:
-    work = [_work_row(store, each, wide) for each in found if isinstance(each, Run | Sweep)]
+def overview(client: LocalClient, found: Sequence[Subject], *, wide: bool = False) -> str:
+    work = [_work_row(client, each, wide) for each in found if isinstance(each, Run | Sweep)]
     profiles = [_profile_row(each) for each in found if isinstance(each, Profile)]
     sources = [_source_row(each) for each in found if isinstance(each, Source)]
     tables = {
@@ -46,8 +47,8 @@ def overview(store: Store, found: Sequence[Subject], *, wide: bool = False) -> s
     return "\n\n".join(table(header, rows) for header, rows in tables.items() if rows)
 
 
-def sweep_progress(store: Store, sweep: Sweep) -> str:
-    counts = store.runs.counts(sweep.name)
+def sweep_progress(client: LocalClient, sweep: Sweep) -> str:
+    counts = client.progress.counts(sweep.name)
     parts = [f"{sum(counts[phase] for phase in OVER):,}/{counts.total():,} done"]
     parts += [f"{counts[phase]:,} {phase.lower()}" for phase in (Phase.RUNNING, Phase.FAILED) if counts[phase]]
     return ", ".join(parts)
@@ -73,13 +74,13 @@ def clock(seconds: float) -> str:
     return time.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def _work_row(store: Store, work: Run | Sweep, wide: bool) -> list[object]:
+def _work_row(client: LocalClient, work: Run | Sweep, wide: bool) -> list[object]:
     age = format_age(time.time() - work.created)
     if isinstance(work, Sweep):
         return [
             reference(work),
             work.phase,
-            sweep_progress(store, work),
+            sweep_progress(client, work),
             None,
             age,
             *([None, None] if wide else ()),
@@ -99,8 +100,8 @@ def _work_row(store: Store, work: Run | Sweep, wide: bool) -> list[object]:
 
 
 def _profile_row(profile: Profile) -> list[object]:
-    match = ", ".join(f"{fact}={pattern}" for fact, pattern in (profile.spec.get("match") or {}).items())
-    return [reference(profile), match or None, profile.spec.get("extends"), profile.spec.get("backend")]
+    match = ", ".join(f"{fact}={pattern}" for fact, pattern in profile.spec.match.data.items())
+    return [reference(profile), match or None, profile.spec.extends or None, profile.spec.backend or None]
 
 
 def _source_row(source: Source) -> list[object]:

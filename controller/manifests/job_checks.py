@@ -3,9 +3,13 @@
 import re
 from collections.abc import Container, Iterator, Sequence
 
-from controller.manifests.problems import Path, suggestion
+from controller.manifests.problems import Path
 from controller.model import resolve
-from controller.model.units import parse_duration
+from controller.model.errors import suggestion
+from controller.model.spec.fields import Stage
+from controller.model.spec.job import JobSpec
+from controller.model.spec.placement import Resources, Slurm
+from controller.model.spec.policy import Checkpoint, Notify
 from controller.protocol import shell
 from controller.protocol.codec import Doc
 from controller.protocol.placeholders import RANK_NAMES, script_index
@@ -13,27 +17,12 @@ from controller.protocol.values import PLACEHOLDER, param_values, placeholders
 
 Findings = Iterator[tuple[Path, str]]
 
-_RUN = ("job.name", "run.id", "run.dir", "nodes", "worldSize", "workingDir")
-_ATTEMPT = ("attempt", "checkpoint", "initFile", "initUrl", "masterAddr", "masterPort")
-# What is known by the time that each field is used. Params and `user` are known everywhere.
-_KNOWN: dict[Path, tuple[str, ...]] = {
-    ("resources",): (),
-    ("slurm",): (),
-    ("workingDir",): _RUN[:-1],
-    ("checkpoint", "path"): _RUN,
-    ("doneWhen",): _RUN,
-    **dict.fromkeys([("setup",), ("files",), ("container",), ("liveness", "file")], _RUN + _ATTEMPT),
-    **dict.fromkeys(
-        [
-            ("command",),
-            ("python", "args"),
-            ("python", "executable"),
-            ("env",),
-            ("taskSetup",),
-            ("checkpoint", "resumeArgs"),
-        ],
-        _RUN + _ATTEMPT + RANK_NAMES,
-    ),
+# The placeholders that become known at each stage. Params are known from the first.
+_KNOWN_FROM = {
+    Stage.SUBMISSION: ("user",),
+    Stage.RUN: ("job.name", "run.id", "run.dir", "nodes", "worldSize", "workingDir"),
+    Stage.ATTEMPT: ("attempt", "checkpoint", "initFile", "initUrl", "masterAddr", "masterPort"),
+    Stage.TASK: RANK_NAMES,
 }
 _OWNED = {
     "sbatchArgs": {
@@ -58,13 +47,13 @@ _OWNED = {
 }
 
 
-def check_job(spec: Doc, points: Sequence[Doc] = ({},), inherited: Container[str] = ()) -> Findings:
+def check_job(spec: JobSpec, points: Sequence[Doc] = ({},), inherited: Container[str] = ()) -> Findings:
     """`points` are a sweep's; between them they must hold every value that each param takes."""
     yield from _program(spec)
     yield from _policy(spec)
     yield from (each for each in _idle_fields(spec) if ".".join(map(str, each[0])) not in inherited)
     yield from _owned_flags(spec)
-    shapes = {tuple(sorted(param_values({**spec.get("params", {}), **point}))): point for point in points}
+    shapes = {tuple(sorted(param_values({**spec.params, **point}))): point for point in points}
     unknown = [finding for names in shapes for finding in _placeholders(spec, names)]
     yield from unknown
     if not unknown:
@@ -72,10 +61,10 @@ def check_job(spec: Doc, points: Sequence[Doc] = ({},), inherited: Container[str
         yield from _resources(spec, points)
 
 
-def likely_mistakes(spec: Doc) -> Iterator[str]:
+def likely_mistakes(spec: JobSpec) -> Iterator[str]:
     """Not errors, since other tools have placeholders of their own."""
-    for slip, name in re.findall(r"((?:(?<!\$)\{\{ *|\$\{)params\.([\w-]+) *\}\}?)", repr(spec)):
-        if name in spec.get("params", {}):
+    for slip, name in re.findall(r"((?:(?<!\$)\{\{ *|\$\{)params\.([\w-]+) *\}\}?)", repr(spec.data)):
+        if name in spec.params:
             yield f"{slip} reaches the program as it is; a placeholder is written ${{{{ params.{name} }}}}"
 
 
@@ -87,120 +76,114 @@ def owned_flag(field: str, argument: str) -> str:
     return next((why for each, why in owned if each == flag or (may_be_cut and each.startswith(flag))), "")
 
 
-def _program(spec: Doc) -> Findings:
-    launcher, container = resolve.launcher_of(spec), spec.get("container")
-    if "command" not in spec and "python" not in spec:
+def _program(spec: JobSpec) -> Findings:
+    command = spec.command
+    if not command and not spec.python:
         yield ("command",), "is required, or else python"
-    if "command" in spec and "python" in spec:
+    if command and spec.python:
         yield ("python",), "give either command or python, not both"
-    if "python" in spec and launcher == "torchrun":
+    if spec.python and spec.launcher == "torchrun":
         yield ("launcher",), "torchrun cannot start python; use srun, which gives it submitit's ranks"
-    if container is not None and "image" not in container:
+    if spec.container and not spec.container.image:
         yield ("container", "image"), "is required"
-    command = spec.get("command")
-    if (
-        isinstance(command, list)
-        and len(command) == 1
-        and " " in PLACEHOLDER.sub("", command[0])
-        and command[0][0] != "/"
-    ):
-        yield (
-            ("command",),
-            "is a list of one word with spaces in it; put commas between the words, or drop the brackets",
-        )
-    for name in spec.get("secrets", {}).keys() & spec.get("env", {}).keys():
+    is_one_word = isinstance(command, list) and len(command) == 1
+    if is_one_word and command and " " in PLACEHOLDER.sub("", command[0]) and command[0][0] != "/":
+        remedy = "put commas between the words, or drop the brackets"
+        yield ("command",), f"is a list of one word with spaces in it; {remedy}"
+    for name in spec.secrets.keys() & spec.env.keys():
         yield ("env", name), "is also in secrets; keep one"
 
 
-def _policy(spec: Doc) -> Findings:
-    checkpoint, command = spec.get("checkpoint", {}), spec.get("command")
-    if checkpoint.get("resumeArgs"):
-        if "python" in spec:
-            yield ("checkpoint", "resumeArgs"), 'is for a command; put "${{ checkpoint }}" in python.args instead'
-        elif isinstance(command, str) and not re.search(r"\$\{?[@*1]", command):
-            yield (
-                ("checkpoint", "resumeArgs"),
-                'would never reach the program; put "$@" in the script, where they belong',
-            )
-    if "liveness" in spec and not parse_duration(spec["liveness"].get("silentFor", "0")):
+def _policy(spec: JobSpec) -> Findings:
+    if spec.checkpoint and spec.checkpoint.resume_args:
+        path = ("checkpoint", "resumeArgs")
+        if spec.python:
+            yield path, 'is for a command; put "${{ checkpoint }}" in python.args instead'
+        elif isinstance(spec.command, str) and not re.search(r"\$\{?[@*1]", spec.command):
+            yield path, 'would never reach the program; put "$@" in the script, where they belong'
+    if spec.liveness and not spec.liveness.silent_for:
         yield ("liveness", "silentFor"), "is required, and must be more than zero"
-    if "notify" in spec and "webhook" not in spec["notify"]:
-        yield ("notify", "webhook"), "is required"
-    for at, rule in enumerate(spec.get("restart", {}).get("rules", ())):
-        if bool(rule.get("exitCodes")) == bool(rule.get("logMatches")):
+    yield from check_notify(spec.notify)
+    for at, rule in enumerate(spec.restart.rules):
+        if bool(rule.exit_codes) == bool(rule.log_matches):
             yield ("restart", "rules", at), "needs either exitCodes or logMatches"
 
 
-def _idle_fields(spec: Doc) -> Findings:
-    """Fields that would do nothing. A Profile may give them, since they are meant for other Jobs too."""
-    paths = {
-        (block, field) for block in ("checkpoint", "retain", "resources", "slurm") for field in spec.get(block, {})
-    }
-    if ("checkpoint", "path") not in paths:
-        needy = {("checkpoint", field) for field in ("resumeArgs", "orderBy", "completeWhen", "incompleteWhen")}
-        for path in sorted(paths & {*needy, ("retain", "checkpoints")}):
-            yield path, "needs checkpoint.path, to say what a checkpoint is"
-    if ("resources", "gpuType") in paths and ("resources", "gpusPerNode") not in paths:
+def check_notify(notify: Notify | None) -> Findings:
+    if notify and not notify.webhook:
+        yield ("notify", "webhook"), "is required"
+
+
+def _idle_fields(spec: JobSpec) -> Findings:
+    """Find the fields that would do nothing. A Profile may give them, since they are meant for other Jobs too."""
+    checkpoint, needs_path = spec.checkpoint or Checkpoint({}), "needs checkpoint.path, to say what a checkpoint is"
+    if not checkpoint.path:
+        needy = (Checkpoint.complete_when, Checkpoint.incomplete_when, Checkpoint.order_by, Checkpoint.resume_args)
+        yield from ((("checkpoint", field.key), needs_path) for field in needy if checkpoint.gives(field))
+        if spec.retain.checkpoints:
+            yield ("retain", "checkpoints"), needs_path
+    if spec.resources.gpu_type and not spec.resources.gives(Resources.gpus_per_node):
         yield ("resources", "gpuType"), "needs gpusPerNode"
-    if resolve.launcher_of(spec) == "once" and not ("image" in spec.get("container", {}) and resolve.uses_pyxis(spec)):
-        for path in sorted(paths & {("slurm", "mpi"), ("slurm", "srunArgs")}):
-            yield path, "does nothing under launcher: once, where ctl starts no srun; set launcher: srun"
+    if spec.effective_launcher == "once" and not spec.uses_pyxis:
+        for field in filter(spec.slurm.gives, (Slurm.mpi, Slurm.srun_args)):
+            yield (
+                ("slurm", field.key),
+                "does nothing under launcher: once, where ctl starts no srun; set launcher: srun",
+            )
 
 
-def _owned_flags(spec: Doc) -> Findings:
-    for field in _OWNED:
-        for at, argument in enumerate(spec.get("slurm", {}).get(field, ())):
+def _owned_flags(spec: JobSpec) -> Findings:
+    for field, arguments in (("sbatchArgs", spec.slurm.sbatch_args), ("srunArgs", spec.slurm.srun_args)):
+        for at, argument in enumerate(arguments):
             if why := owned_flag(field, argument):
                 yield ("slurm", field, at), f"ctl owns {argument.split('=')[0]}: {why}"
             elif not argument.startswith("-") or re.match(r"--[\w-]+\s", argument):
                 yield ("slurm", field, at), f'"{argument}" is not one option; write it as --name=value'
 
 
-def _placeholders(spec: Doc, params: tuple[str, ...]) -> Findings:
-    after = tuple(f"after.{name}.dir" for name in spec.get("after", ()))
-    for path, name in placeholders(spec):
-        known = _KNOWN.get(path[:2], _KNOWN.get(path[:1]))
+def _placeholders(spec: JobSpec, params: tuple[str, ...]) -> Findings:
+    stages = {name: stage for stage, names in _KNOWN_FROM.items() for name in names}
+    stages |= dict.fromkeys(params, Stage.SUBMISSION) | {f"after.{name}.dir": Stage.RUN for name in spec.after}
+    for path, name in placeholders(spec.data):
+        filled_at = next(filter(None, (field.filled_at for field in JobSpec.fields_along(path))), None)
         shown = "${{ " + name + " }}"
-        if known is None:
+        if filled_at is None:
             yield path, f"takes no placeholders, so {shown} would stay as it is"
-        elif name in RANK_NAMES[:2] and resolve.launcher_of(spec) == "torchrun":
+        elif name in ("rank", "localRank") and spec.launcher == "torchrun":
             yield path, f"torchrun gives out the ranks, so {shown} is not known; read $RANK or $LOCAL_RANK"
-        elif name not in (*params, "user", *known, *(after if known else ())):
-            if name in (*_RUN, *_ATTEMPT, *RANK_NAMES, *after):
-                yield path, f"{shown} is not known yet when this field is used"
-            else:
-                remedy = (
-                    "add it to params"
-                    if name.startswith("params.")
-                    else f"known: params.NAME, user, {', '.join(known)}"
-                )
-                remedy = "list that Job in after" if name.startswith("after.") else remedy
-                yield (
-                    path,
-                    f"unknown placeholder {shown}" + suggestion(name, (*params, *known, *after), otherwise=remedy),
-                )
+        elif name not in stages:
+            known = [each for each, stage in stages.items() if stage <= filled_at]
+            yield path, f"unknown placeholder {shown}" + suggestion(name, known, otherwise=_remedy(name, known))
+        elif stages[name] > filled_at or (name,) == path == ("workingDir",):
+            yield path, f"{shown} is not known yet when this field is used"
 
 
-def _scripts(spec: Doc, points: Sequence[Doc]) -> Findings:
-    command = spec.get("command")
+def _remedy(unknown: str, known: list[str]) -> str:
+    others = ", ".join(name for name in known if not name.startswith("params."))
+    remedies = {"params": "add it to params", "after": "list that Job in after"}
+    return remedies.get(unknown.partition(".")[0], f"known: params.NAME, {others}")
+
+
+def _scripts(spec: JobSpec, points: Sequence[Doc]) -> Findings:
+    command = spec.command
     if isinstance(command, list):
         at = script_index(command)
         command = None if at is None else command[at]
-    for field, script in (("command", command), ("setup", spec.get("setup")), ("taskSetup", spec.get("taskSetup"))):
+    for field, script in (("command", command), ("setup", spec.setup), ("taskSetup", spec.task_setup)):
         if not script or "${{" not in script:
             continue
         try:
             # Only arithmetic cares what a value is.
             for point in points if "((" in script else points[:1]:
                 values = dict.fromkeys(PLACEHOLDER.findall(script), 0)
-                shell.bind(script, values | param_values({**spec.get("params", {}), **point}))
+                shell.bind(script, values | param_values({**spec.params, **point}))
         except shell.Unbindable as error:
             yield (field,), str(error)
 
 
-def _resources(spec: Doc, points: Sequence[Doc]) -> Findings:
-    resources = spec.get("resources", {})
-    if len(kinds := [field for field in ("memory", "memoryPerGpu", "memoryPerCpu") if field in resources]) > 1:
+def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
+    kinds = [key for key, field in Resources.fields().items() if field.group and spec.resources.gives(field)]
+    if len(kinds) > 1:
         yield ("resources", kinds[1]), f"cannot go with {kinds[0]}; keep one"
     for point in distinct_placements(spec, points):
         try:
@@ -208,12 +191,12 @@ def _resources(spec: Doc, points: Sequence[Doc]) -> Findings:
         except ValueError as error:
             yield ("resources",), str(error)
             continue
-        if "lead" in spec.get("checkpoint", {}) and 0 < request.time <= parse_duration(spec["checkpoint"]["lead"]):
+        if spec.checkpoint and 0 < request.time <= (spec.checkpoint.lead or 0):
             yield ("checkpoint", "lead"), "must be shorter than resources.time, or the program is warned as it starts"
 
 
-def distinct_placements(spec: Doc, points: Sequence[Doc]) -> list[Doc]:
-    names = resolve.placement_params(spec)
+def distinct_placements(spec: JobSpec, points: Sequence[Doc]) -> list[Doc]:
+    names = spec.placement_params
     return (
         list({repr([point.get(name) for name in names]): point for point in points}.values()) if names else [points[0]]
     )

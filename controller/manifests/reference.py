@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from controller.manifests.problems import suggestion
-from controller.manifests.schema import KINDS
-from controller.manifests.validate import blocks, fields_of
-from controller.model.errors import NotFound
+from controller.manifests.schema import model_of
+from controller.model.errors import NotFound, suggestion
+from controller.model.spec.fields import Block
+from controller.model.spec.objects import KINDS
 from controller.protocol.codec import Doc
 
 
@@ -17,14 +16,15 @@ class FieldDoc(NamedTuple):
     path: str
     description: str
     required: bool
-    block: type[BaseModel] | None
+    block: type[Block] | None
 
 
-def fields(model: type[BaseModel], prefix: str = "") -> Iterator[FieldDoc]:
-    for name, field in fields_of(model).items():
-        yield FieldDoc(
-            prefix + name, field.description or "", field.is_required(), next(blocks(field.annotation), None)
-        )
+def fields(block: type[Block], prefix: str = "") -> Iterator[FieldDoc]:
+    for name, field in block.fields().items():
+        choices = (field.kind.items or field.kind).choices
+        is_untold = any(f"`{choice}`" not in field.description for choice in choices)
+        allowed = f" Takes {', '.join(f'`{choice}`' for choice in choices)}." if is_untold else ""
+        yield FieldDoc(prefix + name, field.description + allowed, field.required, field.kind.inner_block)
 
 
 def find(path: str) -> FieldDoc:
@@ -34,7 +34,7 @@ def find(path: str) -> FieldDoc:
     if model is None:
         raise NotFound(f'"{kind}" is not a kind; start with job, sweep or profile, as in job.spec.checkpoint')
     found = FieldDoc(model.__name__.lower(), model.__doc__ or "", False, model)
-    for part in parts if not parts or parts[0] in fields_of(model) else ["spec", *parts]:
+    for part in parts if not parts or parts[0] in model.fields() else ["spec", *parts]:
         inner = {each.path: each for each in fields(found.block)} if found.block else {}
         if part not in inner:
             raise NotFound(
@@ -48,7 +48,7 @@ def find(path: str) -> FieldDoc:
 def json_schema() -> Doc:
     """Draft 7, which the YAML language server knows best."""
     _, schema = models_json_schema(
-        [(model, "validation") for model in KINDS.values()], ref_template="#/definitions/{model}"
+        [(model_of(model), "validation") for model in KINDS.values()], ref_template="#/definitions/{model}"
     )
     by_kind = [
         {

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from controller.manifests.job_checks import owned_flag
-from controller.model.definition import API_VERSION
 from controller.model.errors import Refused
+from controller.model.spec.objects import API_VERSION
 from controller.model.units import format_duration, format_memory, parse_duration, parse_memory
 from controller.protocol.codec import Doc
 

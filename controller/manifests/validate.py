@@ -1,16 +1,18 @@
 """Checking one document against the schema, and saying what is wrong in the user's terms."""
 
 import functools
-import typing
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from controller.manifests.problems import Path, Problem, suggestion
+from controller.manifests.problems import Path, Problem
 from controller.manifests.reader import Document, Map
-from controller.manifests.schema import KINDS, Header
+from controller.manifests.schema import model_of
+from controller.model.errors import suggestion
+from controller.model.spec.fields import Block
+from controller.model.spec.objects import KINDS, Header
 from controller.protocol.codec import Doc
 
 _SHAPES = {"dict_type": "a map", "model_type": "a map", "list_type": "a list"}
@@ -37,42 +39,36 @@ class Manifest(NamedTuple):
 
 
 def validate(document: Document) -> tuple[Manifest | None, list[Problem]]:
+    """Return the document's object with every value in its one spelling, and whatever is wrong with it."""
     kind = document.data.get("kind") if isinstance(document.data, dict) else None
-    model = KINDS.get(kind.capitalize()) if isinstance(kind, str) else None
-    if model is None:
+    block = KINDS.get(kind.capitalize()) if isinstance(kind, str) else None
+    if block is None:
         remedy = suggestion(str(kind), KINDS, otherwise="if this file is not for ctl, list it in .ctlignore")
         said = "is missing" if kind is None else f'"{kind}" is unknown'
         return None, [document.problem(("kind",), f"{said}; it must be Job, Sweep or Profile{remedy}")]
+    data, problems, dropped = check(block, document)
+    if data is None:
+        return None, problems
+    metadata = Header(data).metadata
+    return Manifest(data["kind"], metadata.name, metadata.labels, data["spec"], document, dropped), problems
+
+
+def check(block: type[Block], document: Document) -> tuple[Doc | None, list[Problem], tuple[Path, ...]]:
+    """Return the valid part of the data, if that can stand alone; the problems; and the fields that were left out."""
+
+    def checked(data: Any) -> Doc:
+        return model_of(block).model_validate(data).model_dump(by_alias=True, exclude_unset=True, warnings=False)
+
     try:
-        return _manifest(model.model_validate(document.data), document), _blank_blocks(document)
+        return checked(document.data), _blank_blocks(document), ()
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)[:_MOST_PROBLEMS]
-    problems = [_problem(document, model, error) for error in errors] + _blank_blocks(document)
+    problems = [_problem(document, block, error) for error in errors] + _blank_blocks(document)
     dropped = tuple(_field_path(error) for error in errors)
     try:
-        rest = model.model_validate(_without(document.data, dropped))
+        return checked(_without(document.data, dropped)), problems, dropped
     except ValidationError:
-        return None, problems
-    return _manifest(rest, document)._replace(dropped=dropped), problems
-
-
-def blocks(annotation: Any) -> Iterator[type[BaseModel]]:
-    """The block that a field holds, however it is wrapped."""
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for inner in typing.get_args(annotation):
-        yield from blocks(inner)
-
-
-def fields_of(model: type[BaseModel]) -> dict[str, Any]:
-    return {field.alias or name: field for name, field in model.model_fields.items()}
-
-
-def _manifest(parsed: Header, document: Document) -> Manifest:
-    data = parsed.model_dump(by_alias=True, exclude_unset=True, warnings=False)
-    return Manifest(
-        data["kind"], data["metadata"]["name"], data["metadata"].get("labels") or {}, data["spec"], document
-    )
+        return None, problems, dropped
 
 
 def _blank_blocks(document: Document) -> list[Problem]:
@@ -91,10 +87,10 @@ def _field_path(error: ErrorDetails) -> Path:
     return tuple(part for part in error["loc"] if part != "[key]")
 
 
-def _problem(document: Document, model: type[BaseModel], error: ErrorDetails) -> Problem:
+def _problem(document: Document, block: type[Block], error: ErrorDetails) -> Problem:
     path, kind = _field_path(error), error["type"]
     if kind == "extra_forbidden":
-        return document.problem(path, _unknown_field(model, path))._replace(path=path[:-1])
+        return document.problem(path, _unknown_field(block, path))._replace(path=path[:-1])
     if kind == "missing":
         return document.problem(path, "is required")
     if kind in _SHAPES:
@@ -103,21 +99,18 @@ def _problem(document: Document, model: type[BaseModel], error: ErrorDetails) ->
     return document.problem(path, error["msg"].removeprefix("Value error, "))
 
 
-def _unknown_field(root: type[BaseModel], path: Path) -> str:
-    model, name = root, str(path[-1])
-    for part in path[:-1]:
-        if field := fields_of(model).get(str(part)):
-            model = next(blocks(field.annotation), model)
-    known = fields_of(model)
+def _unknown_field(root: type[Block], path: Path) -> str:
+    name, outer = str(path[-1]), list(root.fields_along(path[:-1]))
+    known = ((outer and outer[-1].kind.inner_block) or root).fields()
     homes = [home for home, field in _all_fields(root) if field == name and "defaults" not in home.split(".")[2:]]
     elsewhere = f"it belongs under {min(homes, key=len) or 'the top level'}" if homes else f"known: {', '.join(known)}"
     return f'unknown field "{name}"' + suggestion(name, () if homes else known, otherwise=elsewhere)
 
 
-def _all_fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, field in fields_of(model).items():
+def _all_fields(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, field in block.fields().items():
         yield prefix, name
-        for inner in blocks(field.annotation):
+        if inner := field.kind.inner_block:
             yield from _all_fields(inner, f"{prefix}.{name}".lstrip("."))
 
 

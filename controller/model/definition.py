@@ -4,13 +4,11 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from controller.model.spec.fields import POLICY, WHAT_RUNS, WHERE_IT_RUNS
+from controller.model.spec.job import JobSpec
+from controller.model.spec.profile import ProfileSpec
 from controller.protocol.codec import Doc
 from controller.protocol.shared_dir import SharedDir
-
-API_VERSION = "ctl/v1"
-
-WHAT_RUNS = ("command", "python", "params", "env", "files", "workingDir", "code", "container")
-POLICY = ("checkpoint", "restart", "doneWhen", "liveness", "retain", "suspend", "onChange", "notify")
 
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
@@ -36,8 +34,8 @@ class Definition(NamedTuple):
     """Stored once however many runs share it, as a sweep's trials do."""
 
     id: str
-    written: Doc
-    spec: Doc
+    written: JobSpec
+    spec: JobSpec
     target: Target
     roots: tuple[str, ...]  # new runs go in the first; old ones may be in any
     work: str  # digests of what runs, where it runs, and policy
@@ -49,15 +47,23 @@ class Definition(NamedTuple):
     origins: Doc = {}  # which Profile gave which field
     parallel: int = 0  # a sweep's maxParallel
 
+    @property
+    def optional_fields(self) -> Doc:
+        return {name: getattr(self, name) for name in self._field_defaults}
 
-def define(written: Doc, spec: Doc, target: Target, roots: tuple[str, ...], **rest: Any) -> Definition:
+    def is_same_as(self, other: "Definition") -> bool:
+        """Return whether nothing was edited. A stored one keeps its id and digests when its state folder moves."""
+        return self.id == other.id or self._replace(id="", policy="") == other._replace(id="", policy="")
+
+
+def define(written: JobSpec, spec: JobSpec, target: Target, roots: tuple[str, ...], **rest: Any) -> Definition:
+    """Return the definition with its digests. `rest` are its optional fields."""
     # Only what the user wrote counts as what runs, so that no default, Profile or upgrade can cause a rerun.
-    work = digest({field: written[field] for field in WHAT_RUNS if written.get(field) not in (None, {})})
-    placement = {field: value for field, value in spec.items() if field not in POLICY and field != "profile"}
-    shape = digest(placement, target[:2], rest.get("parallel", 0))
-    policy = digest({field: spec.get(field) for field in POLICY})
-    identity = digest(written, spec, target, roots, {name: value for name, value in rest.items() if value})
-    return Definition(identity, written, spec, target, roots, work, shape, policy, **rest)
+    work = digest({key: value for key, value in written.given(WHAT_RUNS).items() if value not in (None, {})})
+    placement = spec.without(JobSpec.profile).given(WHAT_RUNS, WHERE_IT_RUNS)
+    shape = digest(placement, (target.kind, target.address), rest.get("parallel", 0))
+    identity = digest(written.data, spec.data, target, roots, {name: value for name, value in rest.items() if value})
+    return Definition(identity, written, spec, target, roots, work, shape, digest(spec.given(POLICY)), **rest)
 
 
 class RunContext(NamedTuple):
@@ -86,6 +92,6 @@ class Origin(NamedTuple):
 
 class Profile(NamedTuple):
     name: str
-    spec: Doc
+    spec: ProfileSpec
     labels: Doc = {}
     origin: Origin = Origin()

@@ -6,26 +6,30 @@ from typing import Any, NamedTuple
 
 from controller.model.definition import Profile
 from controller.model.errors import CtlError
-from controller.protocol.codec import Doc
+from controller.model.spec.job import Defaults, JobSpec
+from controller.model.spec.profile import Match, ProfileSpec
 from controller.protocol.values import is_as_typed
-
-_MEMORY = ("memory", "memoryPerGpu", "memoryPerCpu")
 
 
 class Layers(NamedTuple):
-    """Several Profiles as one."""
+    """Several Profiles merged into one."""
 
-    settings: Doc  # storage, backend and rest
-    defaults: Doc
-    origins: Doc
+    settings: ProfileSpec  # without the fields that only choose a Profile or give defaults
+    defaults: Defaults
+    origins: dict[str, str]  # the Profile that gave each field, by the field's path
+
+    def under(self, written: JobSpec) -> JobSpec:
+        return written.over(self.defaults).without_nulls()
 
 
-def detect(profiles: Mapping[str, Profile], machine: Mapping[str, str]) -> str:
+def detect(profiles: Mapping[str, Profile], machine: Match) -> str:
+    """Return the name of the Profile that applies on a machine with these facts, or "" if none does."""
+
     def matches(profile: Profile) -> bool:
-        patterns = profile.spec.get("match") or {}
-        return bool(patterns) and all(fnmatchcase(machine[fact], pattern) for fact, pattern in patterns.items())
+        patterns = profile.spec.match.without_nulls().data
+        return bool(patterns) and all(fnmatchcase(machine.data[fact], pattern) for fact, pattern in patterns.items())
 
-    priorities = {name: profile.spec.get("priority") or 0 for name, profile in profiles.items() if matches(profile)}
+    priorities = {name: profile.spec.priority for name, profile in profiles.items() if matches(profile)}
     best = sorted(name for name, priority in priorities.items() if priority == max(priorities.values()))
     if len(best) > 1:
         raise CtlError(f"Profiles {' and '.join(best)} all match this machine; give one a higher priority")
@@ -41,49 +45,35 @@ def lineage(profiles: Mapping[str, Profile], name: str) -> list[Profile]:
         if name not in profiles:
             raise CtlError(f'there is no Profile "{name}"; known: {", ".join(sorted(profiles)) or "none"}')
         chain.append(name)
-        name = profiles[name].spec.get("extends") or ""
+        name = profiles[name].spec.extends
     return [profiles[name] for name in reversed(chain)]
 
 
 def stack(profiles: Mapping[str, Profile], *names: str) -> Layers:
-    layers = Layers({}, {}, {})
+    """Merge these Profiles and those that they extend. Later ones win."""
+    layers = Layers(ProfileSpec({}), Defaults({}), {})
     for profile in {each.name: each for name in names for each in lineage(profiles, name)}.values():
-        settings = {key: profile.spec[key] for key in ("storage", "backend", "rest") if key in profile.spec}
-        defaults = profile.spec.get("defaults") or {}
-        if "notify" in profile.spec:
-            defaults = {**defaults, "notify": profile.spec["notify"]}
-        origins = dict.fromkeys([*settings, *_leaves(defaults)], profile.name)
-        layers = Layers(layers.settings | settings, overlay(layers.defaults, defaults), layers.origins | origins)
+        spec, own = profile.spec, ProfileSpec
+        settings = spec.without(own.match, own.priority, own.extends, own.defaults, own.notify).data
+        defaults = spec.defaults
+        if spec.notify or spec.removes(own.notify):
+            defaults = defaults.replace(notify=spec.notify and spec.notify.data)
+        origins = layers.origins | dict.fromkeys([*settings, *leaves(defaults.data)], profile.name)
+        layers = Layers(
+            ProfileSpec(layers.settings.data | settings), defaults.over(layers.defaults).without_nulls(), origins
+        )
     return layers
 
 
-def overlay(under: Doc, over: Doc, within: str = "") -> Doc:
-    """Maps merge, anything else replaces, and a null removes."""
-    merged = dict(under)
-    if within == "resources" and any(over.get(field) for field in _MEMORY):
-        merged = {field: value for field, value in merged.items() if field not in _MEMORY}
-    for key, value in over.items():
-        if within in ("env", "params", "files", "secrets", "args") and (value is not None or within != "secrets"):
-            merged[key] = value  # the user's own data, in which a null means something
-        elif value is None:
-            merged.pop(key, None)
-        elif isinstance(value, dict):
-            below = merged.get(key)
-            merged[key] = overlay(below if isinstance(below, dict) else {}, value, key)
-        else:
-            merged[key] = value
-    return merged
-
-
-def credit(layers: Layers, written: Doc, spec: Doc) -> Doc:
-    """The fields that a Profile supplied, each with that Profile's name."""
-    inherited = (set(_leaves(spec)) - set(_leaves(written))) | set(layers.settings)
+def credit(layers: Layers, written: JobSpec, spec: JobSpec) -> dict[str, str]:
+    """Return the fields that a Profile supplied, each with that Profile's name."""
+    inherited = (set(leaves(spec.data)) - set(leaves(written.data))) | set(layers.settings.data)
     return {path: name for path, name in layers.origins.items() if path in inherited}
 
 
-def _leaves(data: Any, prefix: str = "") -> Iterator[str]:
+def leaves(data: Any, prefix: str = "") -> Iterator[str]:
     for key, value in data.items():
         if isinstance(value, dict) and value and not is_as_typed(value):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key

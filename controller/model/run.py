@@ -5,26 +5,15 @@ from typing import NamedTuple
 
 from controller.model import resolve
 from controller.model.definition import Definition, Origin, RunContext, Target
-from controller.model.queue import WAITING
+from controller.model.queue import WAITING, QueueEntry
+from controller.model.spec.job import JobSpec
 from controller.protocol.budget import Verdict
 from controller.protocol.codec import Doc
 from controller.protocol.order import Entry
+from controller.protocol.phases import OVER, Phase
 from controller.protocol.placeholders import run_values
 from controller.protocol.records import Attempt
 from controller.protocol.run_folder import RunFolder
-
-
-class Phase(StrEnum):
-    PENDING = "Pending"
-    QUEUED = "Queued"
-    RUNNING = "Running"
-    SUSPENDED = "Suspended"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-    CANCELLED = "Cancelled"
-
-
-OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED})
 
 
 class Role(StrEnum):
@@ -56,6 +45,14 @@ class Submission(NamedTuple):
     @property
     def is_waiting(self) -> bool:
         return self.state in WAITING
+
+    def is_as_in(self, job: QueueEntry) -> bool:
+        return (self.job_id, self.state, self.reason, self.restarts) == (
+            job.job_id,
+            job.state,
+            job.reason,
+            job.restarts,
+        )
 
 
 class FalseStart(NamedTuple):
@@ -147,7 +144,15 @@ class Run(NamedTuple):
 
     @property
     def params(self) -> Doc:
-        return {**self.definition.spec.get("params", {}), **self.point}
+        return {**self.definition.spec.params, **self.point}
+
+    @property
+    def written(self) -> JobSpec:
+        """The spec of a Job that would do the same work. For a trial, it holds the trial's own params."""
+        written = self.definition.written
+        if self.sweep and not written.notify:
+            written = written.without(JobSpec.notify)
+        return written.replace(params={**written.params, **self.point}) if self.point else written
 
     @property
     def values(self) -> Doc:
@@ -159,7 +164,7 @@ class Run(NamedTuple):
 
     @property
     def after(self) -> list[str]:
-        return list(self.definition.spec.get("after", ()))
+        return list(self.definition.spec.after)
 
     def edited(self, **changes: object) -> "Run":
         return self._replace(generation=self.generation + 1, **changes)  # type: ignore[arg-type]

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from controller.model.definition import Definition, Origin, RunContext, digest
-from controller.model.run import OVER, Phase
+from controller.model.definition import Definition, Origin, RunContext, Target, digest
+from controller.model.spec.policy import Notify
+from controller.model.spec.sweep import SweepSpec
 from controller.protocol.codec import Doc
+from controller.protocol.phases import OVER, Phase
 from controller.protocol.values import text
 
 MOST_POINTS = 100_000
@@ -24,7 +26,7 @@ class Best(NamedTuple):
 
 class Sweep(NamedTuple):
     name: str
-    spec: Doc
+    spec: SweepSpec
     trial: Definition
     context: RunContext
     created: float
@@ -32,7 +34,7 @@ class Sweep(NamedTuple):
     origin: Origin = Origin()
     pool: Definition | None = None
     promoted: Definition | None = None
-    notify: Doc | None = None  # its own, laid over its Profile's
+    notify: Notify | None = None  # its own, laid over its Profile's
     on_change: str = ""  # what the last apply chose for trials that were under way
 
     generation: int = 1
@@ -51,30 +53,22 @@ class Sweep(NamedTuple):
         return self.observed != self.generation or (self.phase not in OVER and self.phase is not Phase.SUSPENDED)
 
     @property
-    def search(self) -> Doc:
-        return {"method": "grid", **(self.spec.get("search") or {})}
-
-    @property
-    def objective(self) -> Doc | None:
-        return self.spec.get("objective")
+    def target(self) -> Target:
+        """The scheduler that runs its trials, or their pool."""
+        return (self.pool or self.trial).target
 
     def edited(self, **changes: Any) -> "Sweep":
         return self._replace(generation=self.generation + 1, **changes)
 
 
-def grid_size(spec: Doc) -> int:
-    return len(spec.get("points") or [{}]) * math.prod(map(len, (spec.get("grid") or {}).values()))
+def grid_size(spec: SweepSpec) -> int:
+    return (len(spec.points) or 1) * math.prod(map(len, spec.grid.values()))
 
 
-def grid_points(spec: Doc) -> Iterator[Doc]:
-    grid = spec.get("grid") or {}
-    for point in spec.get("points") or [{}]:
-        for values in itertools.product(*grid.values()):
-            yield {**point, **dict(zip(grid, values, strict=True))}
-
-
-def ranges(spec: Doc) -> dict[str, Doc]:
-    return (spec.get("search") or {}).get("space") or {}
+def grid_points(spec: SweepSpec) -> Iterator[Doc]:
+    for point in spec.points or [{}]:
+        for values in itertools.product(*spec.grid.values()):
+            yield {**point, **dict(zip(spec.grid, values, strict=True))}
 
 
 def trial_name(sweep: str, point: Doc) -> str:

@@ -2,11 +2,12 @@
 
 import itertools
 
-from controller.model.run import Phase, Run
+from controller.model.run import Run
 from controller.plan.observation import Records
 from controller.protocol.budget import Verdict
 from controller.protocol.order import Policy
 from controller.protocol.outcomes import explain
+from controller.protocol.phases import Phase, Reason
 from controller.protocol.records import Attempt, Outcome
 
 
@@ -18,7 +19,7 @@ def final_numbers(run: Run) -> set[int]:
 def absorb(run: Run, records: Records) -> Run:
     if records.other_owner:
         message = f"{run.folder.path} belongs to the workspace {records.other_owner}; rename the Job, or ctl rerun it"
-        return run._replace(checked=True, verdict=Verdict(Phase.FAILED, "FolderTaken", message))
+        return run._replace(checked=True, verdict=Verdict(Phase.FAILED, Reason.FOLDER_TAKEN, message))
     if (tombstone := records.tombstone) and not run.collected:
         fields = tombstone._asdict()
         return run._replace(

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from controller.model.resolve import placement_params
 from controller.model.run import Role, Run
 from controller.protocol.values import text
 
@@ -71,10 +70,8 @@ def in_flight(runs: Iterable[Run]) -> dict[str, int]:
 
 def _arrays(trials: Sequence[Run], largest: int) -> list[tuple[Run, ...]]:
     alike: dict[object, list[Run]] = {}
-    varying: dict[str, list[str]] = {}
     for run in trials:
-        if (names := varying.get(run.definition.id)) is None:
-            names = varying[run.definition.id] = placement_params(run.definition.spec)
+        names = run.definition.spec.placement_params
         key = (run.definition.id, run.context, *(text(run.point.get(name)) for name in names))
         alike.setdefault(key, []).append(run)
     return [tuple(runs[at : at + largest]) for runs in alike.values() for at in range(0, len(runs), largest)]

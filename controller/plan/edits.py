@@ -4,9 +4,11 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from controller.model.definition import POLICY, WHAT_RUNS, Definition, Origin, RunContext, digest
-from controller.model.run import OVER, Phase, Role, Run
+from controller.model.definition import Definition, Origin, RunContext, digest
+from controller.model.run import Role, Run
+from controller.model.spec.fields import POLICY, WHERE_IT_RUNS
 from controller.protocol.codec import Doc
+from controller.protocol.phases import OVER, Phase, Reason
 
 RESTART, KEEP_RUN = "Restart", "KeepRun"
 
@@ -70,18 +72,18 @@ def is_under_way(run: Run) -> bool:
 def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: bool = True) -> Edit:
     """For a Job whose work is unchanged. `by_user` is false when only a Profile has changed."""
     old, new = present.definition, wanted.definition
-    asked = new.spec.get("suspend")
+    asked = new.spec.suspend
     suspended = present.suspended if asked is None or not by_user else asked
     run = present._replace(origin=wanted.origin, position=wanted.position)
-    # A definition keeps its id when the state folder moves, though its paths change.
-    if (old.id == new.id or old[1:] == new[1:]) and suspended == present.suspended:
+    if old.is_same_as(new) and suspended == present.suspended:
         return Edit(Effect.NONE, run)
     run = run.edited(definition=new, suspended=suspended)
     if present.phase is Phase.FAILED and not present.collected:
         # Nothing has run of a submission that was rejected, so a Profile's edit may try it again too.
-        if _placement(old) != _placement(new) or (present.reason == "Rejected" and old.shape != new.shape):
+        has_moved = old.written.given(WHERE_IT_RUNS) != new.written.given(WHERE_IT_RUNS)
+        if has_moved or (present.reason == Reason.REJECTED and old.shape != new.shape):
             return Edit(Effect.RETRIED, retried(run, context(new, run.context.root)))
-        if present.attempts and any(old.written.get(field) != new.written.get(field) for field in POLICY):
+        if present.attempts and old.written.given(POLICY) != new.written.given(POLICY):
             run = run._replace(verdict=None)  # to be judged again, by the new budgets
     return Edit(Effect.MOVED if old.shape != new.shape and present.phase not in OVER else Effect.IN_PLACE, run)
 
@@ -91,13 +93,13 @@ def replace(
 ) -> Edit:
     """For a new Job, or one whose work has changed."""
     if present is None:
-        return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _settle(wanted, home, context, now))
-    choice = choice or wanted.definition.spec.get("onChange", "")
+        return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _run_at(wanted, home, context, now))
+    choice = choice or wanted.definition.spec.on_change
     under_way = is_under_way(present)
     if under_way and not choice:
         return Edit(Effect.UNDECIDED, present)
     resumable = under_way or (present.phase in (Phase.FAILED, Phase.CANCELLED) and not present.collected)
-    asked = wanted.definition.spec.get("suspend")
+    asked = wanted.definition.spec.suspend
     suspended = present.suspended if asked is None else asked
     if choice == KEEP_RUN and resumable:
         run = present.edited(
@@ -105,7 +107,7 @@ def replace(
         )
         fresh = context(wanted.definition, run.context.root)
         return Edit(Effect.KEPT, run._replace(context=fresh) if under_way else retried(run, fresh))
-    run = _settle(wanted, home, context, now)
+    run = _run_at(wanted, home, context, now)
     run = run._replace(generation=max(run.generation, present.generation + 1), suspended=suspended)
     effect = Effect.RETURNED if home.earlier else Effect.RESTARTED if under_way else Effect.REPLACED
     return Edit(effect, run, retired(present))
@@ -115,7 +117,7 @@ def retried(run: Run, context: RunContext) -> Run:
     """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
     fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None}
     shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
-    checked = run.checked and run.reason != "FolderTaken"  # it must see for itself that the folder is free now
+    checked = run.checked and run.reason != Reason.FOLDER_TAKEN  # it must see for itself that the folder is free now
     return run.edited(context=context, epoch=run.last_number, checked=checked, **fresh, **shown)
 
 
@@ -123,17 +125,14 @@ def retired(run: Run) -> Run:
     return run.edited(current=False)
 
 
-def _settle(wanted: DesiredJob, home: RunLocation, context: ContextMaker, now: float) -> Run:
-    name, definition, *placing = wanted
-    suspended = bool(definition.spec.get("suspend"))
+def _run_at(wanted: DesiredJob, home: RunLocation, context: ContextMaker, now: float) -> Run:
+    """Return a new run in this location, or the earlier one that is there."""
+    definition = wanted.definition
+    placing: Doc = {"origin": wanted.origin, "point": wanted.point, "sweep": wanted.sweep, "role": wanted.role}
+    placing |= {"position": wanted.position, "suspended": bool(definition.spec.suspend)}
     if home.earlier is None:
-        return Run(home.id, name, definition, context(definition, home.root), now, *placing, suspended=suspended)  # type: ignore[arg-type,misc]
-    run = home.earlier.edited(current=True, purge=False, keep=None, held=False, suspended=suspended)
-    run = run._replace(**{field: getattr(wanted, field) for field in DesiredJob._fields[1:]})
+        return Run(home.id, wanted.name, definition, context(definition, home.root), now, **placing)
+    run = home.earlier.edited(definition=definition, current=True, purge=False, keep=None, held=False, **placing)
     if run.verdict:
         return run
     return run._replace(context=context(definition, run.context.root), phase=Phase.PENDING, reason="", message="")
-
-
-def _placement(definition: Definition) -> Doc:
-    return {field: value for field, value in definition.written.items() if field not in (*WHAT_RUNS, *POLICY)}

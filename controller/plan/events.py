@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from controller.model.run import OVER, Event, Phase, Role, Run
+from controller.model.run import Event, Role, Run
 from controller.model.sweep import Sweep
 from controller.plan import reasons
+from controller.protocol.phases import OVER, Phase, Reason
 from controller.protocol.records import ERRORS, Attempt, Outcome
 
 
@@ -19,7 +20,7 @@ def run_events(before: Run, after: Run, now: float) -> Iterator[Event]:
                 "Submitted" if old and old.token == new.token else "Adopted", f"as job {new.job_id}", time=new.time
             )
         if new.stop_time is not None and not (old and old.stop_time is not None):
-            yield event("Stopping", f"job {new.job_id}")
+            yield event(Reason.STOPPING, f"job {new.job_id}")
         if (not old or old.reason != new.reason) and reasons.never_starts(new.reason):
             yield event(new.reason, after.message, warning=True)
     if after.attempts is not before.attempts:
@@ -28,7 +29,7 @@ def run_events(before: Run, after: Run, now: float) -> Iterator[Event]:
             for reason, message, warning, time in _news(known.get(attempt.number), attempt):
                 yield event(reason, message, warning=warning, time=time)
     for failure in after.false_starts[len(before.false_starts) :]:
-        yield event("LaunchFailure", failure.message, warning=True)
+        yield event(Reason.LAUNCH_FAILURE, failure.message, warning=True)
     if (
         after.phase is not before.phase
         and after.current

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from controller.model.run import Event
+from controller.model.spec.policy import Notify
 from controller.protocol.codec import Doc
 
 
@@ -12,11 +13,13 @@ class Notice(NamedTuple):
     payload: Doc
 
 
-def notice(notify: Doc | None, event: Event, project: str) -> Notice | None:
-    if not notify or event.reason not in (notify.get("on") or ("Failed", "Succeeded")):
+def notice(notify: Notify | None, event: Event, project: str) -> Notice | None:
+    if not notify or not notify.webhook or event.reason not in notify.on:
         return None
     words = f"{event.kind}/{event.name} {event.reason}" + (f": {event.message}" if event.message else "")
     # These three are Slack's markup, with which a line from a log could ping a whole channel.
     text = words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     details = {"kind": event.kind.capitalize(), "name": event.name, "event": event.reason, "message": event.message}
-    return Notice(notify["webhook"], project, {"text": text, "mrkdwn": False, "ctl": details})
+    return Notice(
+        notify.webhook.url or {"file": notify.webhook.file}, project, {"text": text, "mrkdwn": False, "ctl": details}
+    )

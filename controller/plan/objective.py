@@ -6,28 +6,25 @@ import re
 from typing import Any
 
 from controller.model.run import Score
+from controller.model.spec.sweep import Objective
 from controller.protocol.codec import Doc
 
 METRICS_FILE = "metrics.json"
 
 
-def key(objective: Doc) -> str:
-    return f"{objective.get('metric') or ''} {objective.get('logMatches') or ''}"
-
-
-def from_log(objective: Doc, log: str) -> Score:
+def from_log(objective: Objective, log: str) -> Score:
     """The last match counts: its first group, or all of it."""
-    matches = list(re.finditer(objective["logMatches"], log, re.MULTILINE))
+    matches = list(re.finditer(objective.log_matches, log, re.MULTILINE))
     if not matches:
-        return Score(key(objective), problem=f"nothing in its log matches {objective['logMatches']}")
+        return Score(objective.key, problem=f"nothing in its log matches {objective.log_matches}")
     return _score(objective, matches[-1][1 if matches[-1].re.groups else 0])
 
 
-def from_metrics(objective: Doc, content: str | None) -> Score:
+def from_metrics(objective: Objective, content: str | None) -> Score:
     """One JSON object, or one a line, of which the last that has the metric counts."""
     if content is None:
-        return Score(key(objective), problem=f"it wrote no {METRICS_FILE}")
-    content, name = content.removeprefix("\ufeff"), objective["metric"]
+        return Score(objective.key, problem=f"it wrote no {METRICS_FILE}")
+    content, name = content.removeprefix("\ufeff"), objective.metric
     whole = _parsed(content)
     lines = (_parsed(line) for line in reversed(content.splitlines()) if line.startswith("{"))
     keys: Doc = {}
@@ -40,7 +37,7 @@ def from_metrics(objective: Doc, content: str | None) -> Score:
         if keys
         else f"{METRICS_FILE} is malformed, or over 1 MB"
     )
-    return Score(key(objective), problem=problem)
+    return Score(objective.key, problem=problem)
 
 
 def _parsed(text: str) -> Doc | None:
@@ -58,12 +55,12 @@ def _lookup(document: Any, name: str) -> Any:
     return document[name] if name in document else _lookup(document.get(head), rest) if dot else None
 
 
-def _score(objective: Doc, value: Any) -> Score:
-    name = objective.get("metric") or "the value"
+def _score(objective: Objective, value: Any) -> Score:
+    name = objective.metric or "the value"
     try:
         number = float(str(value))
     except ValueError:
-        return Score(key(objective), problem=f"{name} is not a number: {str(value)[:40]}")
+        return Score(objective.key, problem=f"{name} is not a number: {str(value)[:40]}")
     if not math.isfinite(number):
-        return Score(key(objective), problem=f"{name} is {'NaN' if math.isnan(number) else 'infinite'}")
-    return Score(key(objective), number)
+        return Score(objective.key, problem=f"{name} is {'NaN' if math.isnan(number) else 'infinite'}")
+    return Score(objective.key, number)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from controller.model.definition import Target
 from controller.model.queue import QueueEntry
-from controller.model.run import Phase, Run, Submission, Tombstone
+from controller.model.run import Run, Submission, Tombstone
+from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt
 from controller.protocol.shared_dir import SharedDir
 

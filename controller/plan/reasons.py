@@ -39,6 +39,11 @@ def never_starts(reason: str) -> str:
     return _lookup(_NEVER, reason)
 
 
+def is_launch_failure(reason: str) -> bool:
+    """Return whether Slurm holds the job because a node could not start it. Its versions spell that in several ways."""
+    return re.match(r"launch[ _]failed", reason, re.IGNORECASE) is not None
+
+
 def explain(reason: str) -> str:
     never = never_starts(reason)
     return f"can never start: {never}" if never else _lookup(_WAITING, reason)

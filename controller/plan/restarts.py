@@ -2,10 +2,11 @@
 
 import itertools
 
-from controller.model.run import Phase, Run
+from controller.model.run import Run
 from controller.protocol import budget
 from controller.protocol.budget import Verdict
 from controller.protocol.order import Policy
+from controller.protocol.phases import Phase, Reason
 from controller.protocol.records import ERRORS, LOSSES, Outcome
 
 LONGEST_BACKOFF = 600.0
@@ -14,7 +15,7 @@ LONGEST_BACKOFF = 600.0
 def judge(run: Run, policy: Policy) -> Verdict | None:
     """A verdict, once given, stands until the user lifts it. So no later change of defaults can revive a run."""
     verdict = budget.verdict(run.charged, policy)
-    if verdict and verdict.phase == Phase.SUCCEEDED and not (run.verdict and run.verdict.reason == "FolderTaken"):
+    if verdict and verdict.phase == Phase.SUCCEEDED and not (run.verdict and run.verdict.reason == Reason.FOLDER_TAKEN):
         return verdict
     if run.verdict:
         return run.verdict
@@ -44,4 +45,4 @@ def _too_many_false_starts(run: Run, policy: Policy) -> Verdict | None:
     if spent["nodeFailures"] <= policy.node_failures:
         return None
     message = f"{run.false_starts[-1].message}; no restarts left (restart.nodeFailures: {policy.node_failures})"
-    return Verdict(Phase.FAILED, "LaunchFailure", message)
+    return Verdict(Phase.FAILED, Reason.LAUNCH_FAILURE, message)

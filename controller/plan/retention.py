@@ -1,15 +1,15 @@
 """When a run's folder goes."""
 
-from controller.model.run import Phase, Run
-from controller.model.units import parse_duration
+from controller.model.run import Run
+from controller.protocol.phases import Phase, Reason
 
 
 def collect_at(run: Run) -> float | None:
     """Only a run that succeeded or failed expires. One that was cancelled or replaced may yet be continued."""
-    if run.finished is None or run.collected or run.keep or run.submission or run.reason == "FolderTaken":
+    if run.finished is None or run.collected or run.keep or run.submission or run.reason == Reason.FOLDER_TAKEN:
         return None
     if run.keep is False:
         return run.finished
-    retain = run.definition.spec.get("retain", {})
-    after = retain.get({Phase.SUCCEEDED: "succeeded", Phase.FAILED: "failed"}.get(run.phase))
-    return None if after is None else run.finished + parse_duration(after)
+    retain = run.definition.spec.retain
+    after = {Phase.SUCCEEDED: retain.succeeded, Phase.FAILED: retain.failed}.get(run.phase)
+    return None if after is None else run.finished + after

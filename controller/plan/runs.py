@@ -1,10 +1,11 @@
 """One run's next step, from its present state and what has been seen."""
 
 from controller.model.queue import QueueEntry
-from controller.model.run import OVER, Phase, Run
+from controller.model.run import Run
 from controller.plan import attempts, restarts, status, stops, submissions, twins
 from controller.plan.observation import Cancel, Observation, Prerequisites, Revoke, Step
 from controller.protocol.order import Policy
+from controller.protocol.phases import OVER, WAITING_FOR_SUBMITTER, Phase, Reason
 
 _SOON = 1.0
 
@@ -24,18 +25,15 @@ def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequi
     state = status.of(run, prerequisites, now)
     if state is None and seen.untracked:
         state = status.Status(
-            Phase.PENDING, "Twin", f"job {seen.untracked[0].queue_entry.job_id} has yet to leave the queue"
+            Phase.PENDING, Reason.TWIN, f"job {seen.untracked[0].queue_entry.job_id} has yet to leave the queue"
         )
     ready = state is None and seen.answered is not None and run.checked
     if state is None:  # whoever submits knows best why it has not happened yet
-        waiting = before.phase is Phase.PENDING and before.reason in SUBMITTERS_REASONS
+        waiting = before.phase is Phase.PENDING and before.reason in WAITING_FOR_SUBMITTER
         state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
     if (run.phase, run.reason, run.message, run.observed) != (*state, run.generation):
         run = run._replace(phase=state.phase, reason=state.reason, message=state.message, observed=run.generation)
     return Step(run, revocations, (*orders, *stopping), ready, _wake(run, now))
-
-
-SUBMITTERS_REASONS = ("SubmitLimit", "SubmitDeferred", "MaxParallel")
 
 
 def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
@@ -45,7 +43,7 @@ def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
         own is not None
         and queue_entry is not None
         and run.observed == run.generation
-        and (own.job_id, own.state, own.reason, own.restarts) == queue_entry[2:6]
+        and own.is_as_in(queue_entry)
         and own.stop_time is None
         and own.missing_since is None
         and (own.shape == run.definition.shape or not own.is_waiting)
@@ -119,12 +117,12 @@ def _stop_if_unwanted(run: Run, queue_entry: QueueEntry | None, now: float) -> R
 def _wake(run: Run, now: float) -> float | None:
     own = run.submission
     if own is None:
-        return run.not_before if run.reason == "BackOff" else None
+        return run.not_before if run.reason == Reason.BACK_OFF else None
     if own.missing_since is not None:
         is_news = now - own.missing_since < _SOON
         return now + 2 * _SOON if is_news else max(own.missing_since + submissions.patience(run, own), now) + _SOON
     # The job is about to leave the queue, and the next step waits for that.
-    leaving = run.reason == "Restarting" or (run.reason == "Stopping" and run.phase is not Phase.RUNNING)
+    leaving = run.reason == Reason.RESTARTING or (run.reason == Reason.STOPPING and run.phase is not Phase.RUNNING)
     if not leaving and own.job_id and (run.phase not in OVER or not run.sweep):
         return None
     since = own.stop_time or (run.attempts and run.attempts[-1].end_time) or own.time

@@ -3,10 +3,11 @@
 import functools
 from typing import NamedTuple
 
-from controller.model.run import OVER, Phase, Run, Submission
+from controller.model.run import Run, Submission
 from controller.plan import reasons
 from controller.plan.observation import Prerequisites
 from controller.plan.submissions import own_attempt
+from controller.protocol.phases import OVER, Phase, Reason
 
 _explain = functools.lru_cache(maxsize=256)(reasons.explain)
 
@@ -20,32 +21,32 @@ class Status(NamedTuple):
 def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
     """None for a run that waits for nothing but to be submitted."""
     if run.verdict:
-        return Status(Phase(run.verdict.phase), run.verdict.reason, run.verdict.message)
+        return Status(run.verdict.phase, run.verdict.reason, run.verdict.message)
     if run.submission:
         return _submitted(run, run.submission)
     if run.open_attempt:
-        return Status(Phase.RUNNING, "Stopping", "an earlier submission is still running")
+        return Status(Phase.RUNNING, Reason.STOPPING, "an earlier submission is still running")
     if not run.current:
-        return Status(Phase.CANCELLED, "Retired", "its Job was changed or deleted")
+        return Status(Phase.CANCELLED, Reason.RETIRED, "its Job was changed or deleted")
     if run.suspended:
-        return Status(Phase.SUSPENDED, "Suspended", "ctl resume continues it")
+        return Status(Phase.SUSPENDED, Reason.SUSPENDED, "ctl resume continues it")
     if run.held:
-        return Status(Phase.SUSPENDED, "SweepStopped", "its sweep is suspended, or has stopped early")
+        return Status(Phase.SUSPENDED, Reason.SWEEP_STOPPED, "its sweep is suspended, or has stopped early")
     return obstacle(run, prerequisites, now)
 
 
 def obstacle(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
     if prerequisites.predecessor:
-        return Status(Phase.PENDING, "WaitingForOldRun", f"run {prerequisites.predecessor} has yet to stop")
+        return Status(Phase.PENDING, Reason.WAITING_FOR_OLD_RUN, f"run {prerequisites.predecessor} has yet to stop")
     for name, phase in prerequisites.after:
         if phase is None:
-            return Status(Phase.PENDING, "DependencyMissing", f"waits for {name}, which does not exist")
+            return Status(Phase.PENDING, Reason.DEPENDENCY_MISSING, f"waits for {name}, which does not exist")
         if phase in OVER and phase is not Phase.SUCCEEDED:
-            return Status(Phase.PENDING, "DependencyFailed", f"waits for {name}, which is {phase}")
+            return Status(Phase.PENDING, Reason.DEPENDENCY_FAILED, f"waits for {name}, which is {phase}")
     if unfinished := [name for name, phase in prerequisites.after if phase is not Phase.SUCCEEDED]:
-        return Status(Phase.PENDING, "WaitingForJobs", f"waits for {', '.join(unfinished)}")
+        return Status(Phase.PENDING, Reason.WAITING_FOR_JOBS, f"waits for {', '.join(unfinished)}")
     if run.not_before > now:
-        return Status(Phase.PENDING, "BackOff", _last_failure(run))
+        return Status(Phase.PENDING, Reason.BACK_OFF, _last_failure(run))
     return None
 
 
@@ -54,22 +55,22 @@ def _submitted(run: Run, submission: Submission) -> Status:
     running = attempt is not None and attempt.outcome is None
     if submission.stop_time is not None:
         resting = Phase.SUSPENDED if run.suspended or run.held else Phase.QUEUED
-        return Status(Phase.RUNNING if running else resting, "Stopping")
+        return Status(Phase.RUNNING if running else resting, Reason.STOPPING)
     if not submission.job_id and not attempt:
         doubt = f"{submission.reason}; looking for the job before trying again" if submission.reason else ""
-        return Status(Phase.PENDING, "Submitting", doubt)
+        return Status(Phase.PENDING, Reason.SUBMITTING, doubt)
     if submission.missing_since is not None:
         phase = Phase.QUEUED if submission.is_waiting and not attempt else Phase.RUNNING
-        return Status(phase, "AwaitingRecord", "the job has left the queue; waiting to learn how it ended")
+        return Status(phase, Reason.AWAITING_RECORD, "the job has left the queue; waiting to learn how it ended")
     if attempt and attempt.outcome is None:
         if attempt.warned:
-            return Status(Phase.RUNNING, "Saving", f"warned: {attempt.warned}")
-        return Status(Phase.RUNNING, "SuspendedBySlurm" if submission.state == "SUSPENDED" else "")
+            return Status(Phase.RUNNING, Reason.SAVING, f"warned: {attempt.warned}")
+        return Status(Phase.RUNNING, Reason.SUSPENDED_BY_SLURM if submission.state == "SUSPENDED" else "")
     if attempt and attempt.restarts >= submission.restarts:
-        return Status(Phase.QUEUED, "Restarting", f"attempt {attempt.number}: {attempt.message}")
+        return Status(Phase.QUEUED, Reason.RESTARTING, f"attempt {attempt.number}: {attempt.message}")
     if submission.is_waiting:
         return Status(Phase.QUEUED, submission.reason, _explain(submission.reason))
-    return Status(Phase.RUNNING, "Starting")
+    return Status(Phase.RUNNING, Reason.STARTING)
 
 
 def _last_failure(run: Run) -> str:

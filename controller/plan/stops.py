@@ -20,7 +20,7 @@ def is_unwanted(run: Run, submission: Submission, queue_entry: QueueEntry | None
 
 
 def is_held_by_person(submission: Submission) -> bool:
-    return submission.reason.startswith("JobHeld") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
+    return submission.reason in ("JobHeldUser", "JobHeldAdmin") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
 def carry_out(

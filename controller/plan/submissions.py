@@ -1,11 +1,13 @@
 """Following a submission through the queue, and deciding when it has surely gone."""
 
 from controller.model.queue import QueueEntry
-from controller.model.run import FalseStart, Phase, Run, Submission
+from controller.model.run import FalseStart, Run, Submission
+from controller.plan import reasons
 from controller.plan.attempts import cause_of_requeue, close_last, is_unsure, known_warning
 from controller.plan.observation import Observation
 from controller.protocol.budget import Verdict
 from controller.protocol.hostlist import expand_hosts
+from controller.protocol.phases import Phase, Reason
 from controller.protocol.records import EXIT_DONE, EXIT_UNFINISHED, Attempt, Outcome
 
 RECORD_DELAY = 120.0  # twice as long as NFS may hide a new file
@@ -57,7 +59,7 @@ def may_be_slurms_cancel(run: Run, queue_entry: QueueEntry) -> bool:
 
 def launch_failed(submission: Submission) -> bool:
     """Slurm holds a job that a node could not start. It is the one hold that no person asked for."""
-    return submission.is_waiting and submission.reason.lower().startswith(("launch failed", "launch_failed"))
+    return submission.is_waiting and reasons.is_launch_failure(submission.reason)
 
 
 def _live(run: Run, submission: Submission, queue_entry: QueueEntry, now: float) -> Run:
@@ -159,7 +161,7 @@ def false_start(run: Run, why: str, node: str, now: float) -> Run:
 
 
 def _cancelled(run: Run, message: str) -> Run:
-    return _release(run)._replace(verdict=run.verdict or Verdict(Phase.CANCELLED, "Cancelled", message))
+    return _release(run)._replace(verdict=run.verdict or Verdict(Phase.CANCELLED, Reason.CANCELLED, message))
 
 
 def _release(run: Run) -> Run:

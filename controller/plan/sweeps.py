@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from controller.model.definition import digest
-from controller.model.run import OVER, Phase, Role, Run
+from controller.model.run import Role, Run
 from controller.model.sweep import Best, Sweep, grid_points, pool_name, promoted_name, trial_name
-from controller.plan import edits, objective, search
+from controller.plan import edits, search
 from controller.plan.edits import DesiredJob
 from controller.plan.status import Status
 from controller.protocol.codec import Doc
+from controller.protocol.phases import OVER, WAITING_FOR_DEPENDENCY, Phase, Reason
 
 FIRST_TRIALS = 5  # if this many fail before any succeeds, the fault is the template's
 _WINDOW = 4  # trials at a time, for a search that learns from results and has no maxParallel
@@ -31,11 +32,12 @@ class Members(NamedTuple):
 
 def loss(sweep: Sweep, run: Run) -> float | None:
     """The trial's value, turned so that less is better. None can never win."""
-    if run.phase is not Phase.SUCCEEDED or run.score is None or run.score.value is None or not sweep.objective:
+    goal = sweep.spec.objective
+    if run.phase is not Phase.SUCCEEDED or run.score is None or run.score.value is None or not goal:
         return None
-    if run.score.objective != objective.key(sweep.objective):  # collected before the objective was changed
+    if run.score.objective != goal.key:  # collected before the objective was changed
         return None
-    return -run.score.value if sweep.objective.get("goal") == "maximize" else run.score.value
+    return -run.score.value if goal.goal == "maximize" else run.score.value
 
 
 def ranked(sweep: Sweep, trials: Sequence[Run]) -> list[Run]:
@@ -47,25 +49,22 @@ def ranked(sweep: Sweep, trials: Sequence[Run]) -> list[Run]:
 
 
 def is_adaptive(sweep: Sweep) -> bool:
-    return sweep.search["method"] != "grid" or bool(sweep.search.get("patience"))
+    return sweep.spec.search.method != "grid" or bool(sweep.spec.search.patience)
 
 
 def points(sweep: Sweep) -> list[Doc]:
-    """The points that should have a trial, after an edit."""
-    chosen = (
-        (each for each in sweep.asked if search.covers(sweep.spec, each))
-        if is_adaptive(sweep)
-        else grid_points(sweep.spec)
-    )
-    return list(itertools.islice(chosen, sweep.search.get("maxTrials")))
+    """Return the points that should have a trial, after an edit."""
+    still_covered = filter(search.Space(sweep.spec).coordinates, sweep.asked)
+    chosen = still_covered if is_adaptive(sweep) else grid_points(sweep.spec)
+    return list(itertools.islice(chosen, sweep.spec.search.max_trials or None))
 
 
 def more_points(sweep: Sweep, trials: Sequence[Run]) -> list[Doc]:
     if not is_adaptive(sweep) or sweep.suspended or failed_early(sweep, trials) or out_of_patience(sweep, trials):
         return []
-    room = (sweep.search.get("maxTrials") or 1 << 30) - len(sweep.asked)
-    if sweep.search["method"] == "tpe" or sweep.search.get("patience"):
-        room = min(room, (sweep.spec.get("maxParallel") or _WINDOW) - sum(run.phase not in OVER for run in trials))
+    room = (sweep.spec.search.max_trials or 1 << 30) - len(sweep.asked)
+    if sweep.spec.search.learns_from_results:
+        room = min(room, (sweep.spec.max_parallel or _WINDOW) - sum(run.phase not in OVER for run in trials))
     if room <= 0:
         return []
     results = {digest(run.point): loss(sweep, run) for run in trials}
@@ -88,7 +87,7 @@ def wanted_pool(sweep: Sweep) -> list[DesiredJob]:
 def wanted_promotion(sweep: Sweep, trials: Sequence[Run]) -> list[DesiredJob]:
     if not sweep.promoted or any(run.phase not in OVER for run in trials) or not (order := ranked(sweep, trials)):
         return []
-    point = {**order[0].point, **(sweep.spec["promote"].get("params") or {})}
+    point = {**order[0].point, **(sweep.spec.promote.params if sweep.spec.promote else {})}
     return [DesiredJob(promoted_name(sweep.name), sweep.promoted, point=point, sweep=sweep.name, role=Role.PROMOTED)]
 
 
@@ -98,7 +97,7 @@ def failed_early(sweep: Sweep, trials: Sequence[Run]) -> bool:
 
 
 def out_of_patience(sweep: Sweep, trials: Sequence[Run]) -> bool:
-    patience = sweep.search.get("patience")
+    patience = sweep.spec.search.patience
     if not patience or not (order := ranked(sweep, trials)):
         return False
     since = order[0].finished or 0
@@ -108,7 +107,7 @@ def out_of_patience(sweep: Sweep, trials: Sequence[Run]) -> bool:
 def steer(sweep: Sweep, members: Members) -> list[Run]:
     """The members that must change: held or let go, kept or given up, and the pool started or released."""
     hold = failed_early(sweep, members.trials)
-    keep = (sweep.spec.get("retain") or {}).get("best")
+    keep = sweep.spec.retain and sweep.spec.retain.best
     intact = [run for run in members.trials if not run.collected] if keep else []
     places = {run.id: place for place, run in enumerate(ranked(sweep, intact))}
     changed = []
@@ -136,7 +135,7 @@ def conclude(sweep: Sweep, members: Members) -> Sweep:
 
 
 def _needs_slots(run: Run) -> bool:
-    waits_for_others = run.reason.startswith(("WaitingForJobs", "Dependency"))
+    waits_for_others = run.reason in WAITING_FOR_DEPENDENCY
     return run.phase not in OVER and run.phase is not Phase.SUSPENDED and not waits_for_others
 
 
@@ -154,28 +153,32 @@ def _status(sweep: Sweep, members: Members, best: Best | None) -> Status:
     if failed_early(sweep, members.trials):
         first = members.trials[0]
         return Status(
-            Phase.FAILED, "FirstTrialsFailed", f"the first {FIRST_TRIALS} trials failed; {first.job}: {first.message}"
+            Phase.FAILED,
+            Reason.FIRST_TRIALS_FAILED,
+            f"the first {FIRST_TRIALS} trials failed; {first.job}: {first.message}",
         )
     if unfinished or (sweep.suspended and sweep.phase not in OVER):
-        return Status(Phase.SUSPENDED, "Suspended")
+        return Status(Phase.SUSPENDED, Reason.SUSPENDED)
     if best and (promoted := members.promoted) and promoted.phase is not Phase.SUCCEEDED:
         phase = promoted.phase if promoted.phase in (*OVER, Phase.SUSPENDED) else Phase.RUNNING
-        return Status(phase, "Promoted", f"{promoted.job} is {promoted.phase}" + _because(promoted))
+        return Status(phase, Reason.PROMOTED, f"{promoted.job} is {promoted.phase}" + _because(promoted))
     return _ending(sweep, members.trials, counts, best)
 
 
 def _ending(sweep: Sweep, trials: list[Run], counts: Counter[Phase], best: Best | None) -> Status:
     message = ", ".join(f"{counts[phase]} {phase.lower()}" for phase in Phase if counts[phase])
     if best:  # in a search, trials that fail are part of the answer
-        reason = "OutOfPatience" if out_of_patience(sweep, trials) else "Succeeded"
+        reason = Reason.OUT_OF_PATIENCE if out_of_patience(sweep, trials) else Reason.SUCCEEDED
         return Status(Phase.SUCCEEDED, reason, f"{message}; best is {best.name} with {best.value:g}")
     if failed := next((run for run in trials if run.phase is Phase.FAILED), None):
-        return Status(Phase.FAILED, "TrialsFailed", f"{message}; {failed.job}{_because(failed)}")
+        return Status(Phase.FAILED, Reason.TRIALS_FAILED, f"{message}; {failed.job}{_because(failed)}")
     if counts[Phase.CANCELLED]:
-        return Status(Phase.CANCELLED, "Cancelled", message)
-    if sweep.objective and trials and trials[0].score:
-        return Status(Phase.FAILED, "NoResult", f"no trial gave a value; {trials[0].job}: {trials[0].score.problem}")
-    return Status(Phase.SUCCEEDED, "Succeeded", message)
+        return Status(Phase.CANCELLED, Reason.CANCELLED, message)
+    if sweep.spec.objective and trials and trials[0].score:
+        return Status(
+            Phase.FAILED, Reason.NO_RESULT, f"no trial gave a value; {trials[0].job}: {trials[0].score.problem}"
+        )
+    return Status(Phase.SUCCEEDED, Reason.SUCCEEDED, message)
 
 
 def _because(run: Run) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple, Optional
 
 from .order import Policy
+from .phases import Phase, Reason
 from .records import ERRORS, LOSSES, TIMEOUTS, Attempt, Outcome
 
 
 class Verdict(NamedTuple):
     """Why a run is over."""
 
-    phase: str
+    phase: Phase
     reason: str
     message: str = ""
 
@@ -46,13 +47,13 @@ def budgets(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) 
 def verdict(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
     """Given the attempts since the last retry. None means that the run goes on."""
     if any(attempt.outcome is Outcome.SUCCEEDED for attempt in attempts):
-        return Verdict("Succeeded", "Succeeded")
+        return Verdict(Phase.SUCCEEDED, Reason.SUCCEEDED)
     if not attempts or (last := attempts[-1]).outcome is None:
         return None
     if last.outcome is Outcome.CANCELLED:
-        return Verdict("Cancelled", "Cancelled", "cancelled outside ctl")
+        return Verdict(Phase.CANCELLED, Reason.CANCELLED, "cancelled outside ctl")
     if last.action == "Fail":
-        return Verdict("Failed", str(last.outcome), f"{last.message}; a restart rule says Fail")
+        return Verdict(Phase.FAILED, str(last.outcome), f"{last.message}; a restart rule says Fail")
     return _no_progress(attempts, policy) or _bad_fallback(attempts) or _over_budget(attempts, policy)
 
 
@@ -77,7 +78,7 @@ def _bad_fallback(attempts: Sequence[Attempt]) -> Optional[Verdict]:
     if suspect is None or charged_to(last) != "errors" or last.checkpoint in (None, suspect[0]):
         return None
     message = f"attempts died on {suspect[0]}, and then on the one before it, {last.checkpoint}: {last.message}"
-    return Verdict("Failed", "BadCheckpoint", message)
+    return Verdict(Phase.FAILED, Reason.BAD_CHECKPOINT, message)
 
 
 def _no_progress(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
@@ -88,7 +89,7 @@ def _no_progress(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdic
         f"two attempts in a row ended with no new checkpoint matching {policy.checkpoint.path}; "
         "check checkpoint.path, or give the program more time or a longer checkpoint.lead"
     )
-    return Verdict("Failed", "NoProgress", message)
+    return Verdict(Phase.FAILED, Reason.NO_PROGRESS, message)
 
 
 def _over_budget(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
@@ -102,5 +103,5 @@ def _over_budget(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdic
                 message += f"; no restarts left (restart.{field}: {limit})"
             if suspect := suspect_checkpoint(attempts):
                 message += f"; attempts keep dying on {suspect[0]}"
-            return Verdict("Failed", str(last.outcome), message)
+            return Verdict(Phase.FAILED, str(last.outcome), message)
     return None

@@ -5,6 +5,7 @@ The price: a default, once released, is part of the stored format and must never
 """
 
 import functools
+import json
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, Optional, TypeVar, get_args, get_origin
@@ -14,6 +15,22 @@ Doc = dict[str, Any]
 Convert = Callable[[Any], Any]
 
 _REQUIRED = object()
+
+
+class Wrapped:
+    """A frozen object around JSON data, which is stored as that data."""
+
+    def __init__(self, data: Doc) -> None:
+        self.data = data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Wrapped) and self.data == other.data
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.data, sort_keys=True))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.data!r})"
 
 
 def encode(record: Any, without: tuple[str, ...] = ()) -> Doc:
@@ -53,6 +70,8 @@ def _encoder(hint: Any) -> Optional[Convert]:
     hint = _without_none(hint)
     if hasattr(hint, "_fields"):
         return encode
+    if _is_a(hint, Wrapped):
+        return lambda wrapped: wrapped.data
     if get_origin(hint) is tuple and _encoder(get_args(hint)[0]):
         return lambda items: [encode(item) for item in items]
     return None
@@ -65,7 +84,11 @@ def _decoder(hint: Any) -> Optional[Convert]:
         return (lambda items: tuple(map(each, items))) if each else tuple
     if hasattr(hint, "_fields"):
         return functools.partial(decode, hint)
-    return hint if isinstance(hint, type(Enum)) else None
+    return hint if _is_a(hint, Enum) or _is_a(hint, Wrapped) else None
+
+
+def _is_a(hint: Any, base: type) -> bool:
+    return get_origin(hint) is None and isinstance(hint, type) and issubclass(hint, base)
 
 
 def _without_none(hint: Any) -> Any:

@@ -1,7 +1,8 @@
 """What an attempt leaves behind."""
 
-from enum import Enum
 from typing import NamedTuple, Optional
+
+from .phases import Word
 
 # The runner's exit codes. After the first two, its records are complete.
 EXIT_DONE = 0
@@ -10,7 +11,7 @@ EXIT_BROKEN = 70
 EXIT_REQUEUE = 75  # only a spool's dispatcher sees this one
 
 
-class Outcome(str, Enum):
+class Outcome(Word):
     SUCCEEDED = "Succeeded"
     PREEMPTED = "Preempted"
     TIME_LIMIT = "TimeLimit"
@@ -22,9 +23,6 @@ class Outcome(str, Enum):
     HUNG = "Hung"
     CANCELLED = "Cancelled"
     STOPPED = "Stopped"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 TIMEOUTS = (Outcome.TIME_LIMIT, Outcome.UNFINISHED)

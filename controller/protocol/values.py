@@ -69,3 +69,12 @@ def param_values(params: Values, prefix: str = "params") -> dict[str, Any]:
         if isinstance(value, dict) and AS_TYPED not in value:
             found.update(param_values(value, f"{prefix}.{key}"))
     return found
+
+
+def fill_text(template: Any, values: Values) -> Any:
+    """Fill the strings in nested data, which all stay strings."""
+    if isinstance(template, dict):
+        return {key: fill_text(item, values) for key, item in template.items()}
+    if isinstance(template, list):
+        return [fill_text(item, values) for item in template]
+    return fill(template, values) if isinstance(template, str) else template

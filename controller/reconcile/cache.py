@@ -141,7 +141,7 @@ class Cache:
         self._announce(events, notices)
 
     def _notice(self, run: Run, event: Event) -> Notice | None:
-        notify = run.definition.spec.get("notify")
+        notify = run.definition.spec.notify
         if not notify and run.role is Role.TRIAL and event.reason == "Restarted" and run.sweep in self.sweeps:
             notify = self.sweeps[run.sweep].notify
         return notice(notify, event, run.context.project)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from controller.model import resolve
 from controller.model.errors import describe_os_error
-from controller.model.run import OVER, Event, Run, Tombstone
+from controller.model.run import Event, Run, Tombstone
 from controller.protocol import checkpoints, files
 from controller.protocol.codec import encode
 from controller.protocol.order import read_order
+from controller.protocol.phases import OVER
 from controller.protocol.shared_dir import SharedDir
 from controller.reconcile import folders
 from controller.reconcile.cache import Cache

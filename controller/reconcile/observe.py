@@ -7,13 +7,15 @@ from functools import cached_property
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
 from controller.model.queue import UNLISTED, QueueEntry, array_id
-from controller.model.run import Phase, Run, Submission
+from controller.model.run import Run, Submission
 from controller.plan import submissions
 from controller.plan.observation import Observation, Records, UntrackedJob
 from controller.plan.runs import needs_records
 from controller.protocol import files
 from controller.protocol.codec import decode
 from controller.protocol.order import Order, read_order
+from controller.protocol.phases import Phase
+from controller.protocol.records import Outcome
 from controller.protocol.shared_dir import SharedDir
 from controller.reconcile.folders import FolderIndex
 from controller.reconcile.world import World
@@ -50,7 +52,7 @@ class Queue:
 
     @cached_property
     def _by_task(self) -> dict[tuple[str, int | None], QueueEntry]:
-        return {each[:2]: each for each in sorted(self.queue_entries, key=lambda each: each.is_live)}
+        return {(each.token, each.task): each for each in sorted(self.queue_entries, key=lambda each: each.is_live)}
 
     @cached_property
     def _arrays(self) -> set[tuple[str, str]]:
@@ -66,16 +68,22 @@ class Observer:
         self.untracked: dict[str, list[UntrackedJob]] = {}
         self.unreadable: dict[str, str] = {}
         self._world = world
-        self._searched: set[Target] = set()
+        self._searched: set[Queue] = set()
         self._orders: dict[str, Order | None] = {}
 
     async def query(self, targets: Iterable[Target]) -> None:
+        """Ask each scheduler that this pass has not asked yet. Targets that lead to the same one share its answer."""
         for target in targets:
-            if target not in self.queues and target not in self.failures:
+            scheduler = self._world.scheduler(target)
+            if scheduler not in self.queues and scheduler not in self.failures:
                 try:
-                    self.queues[target] = Queue(await self._world.backend(target).query(), self._world.now())
+                    self.queues[scheduler] = Queue(await self._world.backend(scheduler).query(), self._world.now())
                 except Unanswered as error:
-                    self.failures[target] = str(error)
+                    self.failures[scheduler] = str(error)
+            if scheduler in self.queues:
+                self.queues[target] = self.queues[scheduler]
+            else:
+                self.failures[target] = self.failures[scheduler]
 
     @property
     def answers(self) -> dict[Target, list[QueueEntry]]:
@@ -88,8 +96,8 @@ class Observer:
     def find_untracked(self, runs: Iterable[Run], shared_dirs: Sequence[SharedDir]) -> None:
         """Live jobs that are nobody's submission. They are ours only if we hold their order."""
         # Each answer is searched once, before this pass has changed who owns what.
-        fresh = [queue for target, queue in self.queues.items() if target not in self._searched]
-        self._searched |= self.queues.keys()
+        fresh = [queue for queue in dict.fromkeys(self.queues.values()) if queue not in self._searched]
+        self._searched.update(fresh)
         owned = {self.queue_entry(run) for run in runs if run.submission} if fresh else set()
         for queue in fresh:
             for job in (
@@ -161,7 +169,7 @@ def _has_ended_unexplained(run: Run, seen: Observation) -> bool:
     if seen.queue_entry:
         return submissions.may_be_slurms_cancel(run, seen.queue_entry)
     last = submissions.own_attempt(run, own)
-    return last is None or last.outcome != "Succeeded"
+    return last is None or last.outcome is not Outcome.SUCCEEDED
 
 
 def _find_order(token: str, shared_dirs: Sequence[SharedDir]) -> Order | None:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from controller.model import resolve
 from controller.model.definition import Target
-from controller.model.run import Phase, Run
+from controller.model.run import Run
+from controller.model.sweep import promoted_name
 from controller.plan import runs as planner
 from controller.plan import status
 from controller.plan.observation import Observation, Prerequisites, Step
 from controller.protocol.codec import Doc
 from controller.protocol.order import Policy
+from controller.protocol.phases import WAITING_FOR_DEPENDENCY, Phase, Reason
 from controller.reconcile import act, collect, sweeps
 from controller.reconcile.cache import Cache
 from controller.reconcile.observe import Observer
@@ -80,7 +82,7 @@ class Pass:
         cache, observer = self._cache, self._observer
         cache.quiet_answers = None
         cache.load(self._noted)
-        self._advance_sweeps(edited_only=True)
+        await self._advance_sweeps(edited_only=True)
         active = [run for run in cache.runs.values() if run.is_active or run.id in self._noted]
         await self._query(active)
         if changed := self._worth_planning(active):
@@ -88,13 +90,13 @@ class Pass:
         elif not observer.failures and not self._denied:
             cache.quiet_answers = observer.answers
         for _ in range(_ROUNDS):
-            again = [cache.runs[each] for each in sorted(self._advance_sweeps() | self._unblocked())]
+            again = [cache.runs[each] for each in sorted(await self._advance_sweeps() | self._unblocked())]
             if not again and not cache.changed_sweeps:
                 break
             await self._query(again)
             await self._reconcile(again)
         await self._submit()
-        self._advance_sweeps()
+        await self._advance_sweeps()
 
     async def _reconcile(self, runs: list[Run]) -> None:
         observer, prerequisites = self._observer, self._prerequisites(runs)
@@ -159,23 +161,29 @@ class Pass:
             return planner.plan(run, self._policies[run.definition.id], seen, prerequisites, now)
         except Exception as error:  # one bad Job never stops the others
             log.exception("cannot plan %s", run.id)
-            return Step(run._replace(reason="InternalError", message=f"ctl cannot plan this run: {error!r}"))
+            return Step(run._replace(reason=Reason.INTERNAL_ERROR, message=f"ctl cannot plan this run: {error!r}"))
 
     def _prerequisites(self, runs: list[Run]) -> dict[str, Prerequisites]:
         waiting = [run for run in runs if not run.submission and run.current and not run.verdict]
         # A run whose submission is about to end may be submitted again in this pass.
-        waiting += [run for run in runs if run.submission and "after" in run.definition.spec]
+        waiting += [run for run in runs if run.submission and run.after]
         leaving = {
             run.job: run.id
             for run in self._cache.runs.values()
             if not run.current and (run.submission or run.open_attempt)
         }
-        names = {name for run in waiting for name in run.definition.spec.get("after", ())}
+        names = {name for run in waiting for name in run.after}
         phases = {name: run.phase for name, run in self._cache.store.runs.current(names).items()} if names else {}
+        # A sweep's winner is still to come, or may yet change, until the sweep has ended.
+        phases |= {
+            promoted_name(name): Phase.PENDING
+            for name, sweep in self._cache.sweeps.items()
+            if sweep.promoted and sweep.is_active
+        }
         return {
             run.id: Prerequisites(tuple((name, phases.get(name)) for name in run.after), leaving.get(run.job, ""))
             for run in waiting
-            if run.job in leaving or "after" in run.definition.spec
+            if run.job in leaving or run.after
         }
 
     def _unblocked(self) -> set[str]:
@@ -183,7 +191,7 @@ class Pass:
         waiting = [
             run
             for run in self._cache.runs.values()
-            if run.phase is Phase.PENDING and run.reason.startswith(("WaitingFor", "Dependency"))
+            if run.phase is Phase.PENDING and run.reason in (*WAITING_FOR_DEPENDENCY, Reason.WAITING_FOR_OLD_RUN)
         ]
         prerequisites, now = self._prerequisites(waiting), self._world.now()
         return {
@@ -194,7 +202,7 @@ class Pass:
             != (run.phase, run.reason, run.message)
         }
 
-    def _advance_sweeps(self, *, edited_only: bool = False) -> set[str]:
+    async def _advance_sweeps(self, *, edited_only: bool = False) -> set[str]:
         changed: set[str] = set()
         for name in sorted(self._cache.changed_sweeps):
             sweep = self._cache.sweep(name)
@@ -202,7 +210,7 @@ class Pass:
                 self._cache.changed_sweeps.discard(name)
             elif not edited_only or sweep.observed != sweep.generation:
                 try:
-                    changed |= sweeps.advance(self._cache, name, self._world.now())
+                    changed |= await sweeps.advance(self._world, self._cache, name)
                 except (OSError, ValueError, ImportError) as error:
                     log.warning("sweep/%s cannot go on: %s; ctl will try again", name, error)
         if changed and not edited_only:

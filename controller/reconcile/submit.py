@@ -13,11 +13,12 @@ from controller.backends.script import install_runner
 from controller.model.definition import Target
 from controller.model.errors import describe_os_error
 from controller.model.queue import Answer, Batch, Reply
-from controller.model.run import Event, Phase, Role, Run, Submission
+from controller.model.run import Event, Role, Run, Submission
 from controller.plan import batches, nodes
 from controller.plan.batches import Group, SubmitLimit
 from controller.protocol import files
 from controller.protocol.budget import Verdict
+from controller.protocol.phases import Phase, Reason
 from controller.protocol.shared_dir import SharedDir, read_environment
 from controller.reconcile import orders
 from controller.reconcile.cache import Cache
@@ -77,7 +78,7 @@ class Submitter:
             if reply.answer is Answer.UNKNOWN:
                 return
             if reply.answer is Answer.DEFERRED or not group.is_array:
-                reason = "SubmitLimit" if reply.answer is Answer.TOO_MANY else "SubmitDeferred"
+                reason = Reason.SUBMIT_LIMIT if reply.answer is Answer.TOO_MANY else Reason.SUBMIT_DEFERRED
                 self._limits[line] = batches.learn_limit(
                     self._limits.get(line), self._live(line), reason, reply.message, self._world.now()
                 )
@@ -201,20 +202,20 @@ class Submitter:
         if gate and gate.probe > now:
             return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")
         if run.definition.parallel:
-            return run._replace(reason="MaxParallel", message="")
-        return run._replace(reason="SubmitDeferred", message="the scheduler is not answering; ctl will try again")
+            return run._replace(reason=Reason.MAX_PARALLEL, message="")
+        return run._replace(reason=Reason.SUBMIT_DEFERRED, message="the scheduler is not answering; ctl will try again")
 
     def _line(self, run: Run) -> str:
         """Runs that probably share a submit limit, so that one that is reached does not hold up the others."""
         if (known := run.definition).id not in self._lines:
-            slurm = known.spec.get("slurm", {})
-            self._lines[known.id] = repr((*known.target[:2], *map(slurm.get, ("account", "partition", "qos"))))
+            target, slurm = known.target, known.spec.slurm
+            self._lines[known.id] = repr((target.kind, target.address, slurm.account, slurm.partition, slurm.qos))
         return self._lines[known.id]
 
 
 def _submitting(run: Run, submission: Submission, task: int | None) -> Run:
     own = submission._replace(task=task, after=run.last_number)
-    return run._replace(submission=own, phase=Phase.PENDING, reason="Submitting", message="")
+    return run._replace(submission=own, phase=Phase.PENDING, reason=Reason.SUBMITTING, message="")
 
 
 def _answered(run: Run, reply: Reply, now: float) -> Run:
@@ -231,7 +232,7 @@ def _answered(run: Run, reply: Reply, now: float) -> Run:
     if reply.answer is Answer.REJECTED and own.shape == run.definition.shape:
         verdict = Verdict(
             Phase.FAILED,
-            "Rejected",
+            Reason.REJECTED,
             f"{'Slurm' if own.target.is_slurm else 'the back end'} rejected it: {reply.message}",
         )
         return run._replace(

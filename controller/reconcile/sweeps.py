@@ -4,20 +4,22 @@ import os
 from collections.abc import Sequence
 
 from controller.model.definition import Definition, RunContext
-from controller.model.run import Phase, Role, Run
+from controller.model.run import Role, Run
+from controller.model.spec.sweep import Objective
 from controller.model.sweep import Sweep
 from controller.plan import edits, objective, sweeps
 from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
 from controller.protocol import files
-from controller.protocol.codec import Doc
+from controller.protocol.phases import Phase
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.cache import Cache, Change
+from controller.reconcile.world import World
 
 
-def advance(cache: Cache, name: str, now: float) -> set[str]:
+async def advance(world: World, cache: Cache, name: str) -> set[str]:
     """Returns the runs that it made or changed. Reading and searching are slow, so they come before the transaction."""
-    before = cache.sweep(name)
+    before, now = cache.sweep(name), world.now()
     if before is None:
         return set()
     cache.commit(_scores(before, cache.members(name)))
@@ -28,7 +30,10 @@ def advance(cache: Cache, name: str, now: float) -> set[str]:
         sweep = sweep._replace(asked=tuple(chosen)) if edited else sweep
     wanted = sweeps.wanted_trials(sweep, chosen) + sweeps.wanted_pool(sweep) if edited else []
     # After an edit the trials do not yet match the points, so the search waits for the next round.
-    more = [] if edited and chosen else sweeps.more_points(sweep, [] if edited else members.trials)
+    is_searching = sweeps.is_adaptive(sweep) and not (edited and chosen)
+    more = (
+        await world.in_background(sweeps.more_points, sweep, [] if edited else members.trials) if is_searching else []
+    )
     if more:
         wanted += sweeps.wanted_trials(sweep, more, first=len(sweep.asked))
         sweep = sweep._replace(asked=(*sweep.asked, *more))
@@ -71,7 +76,7 @@ def _make(
     runs: list[Run] = []
     for is_trial in (True, False):
         some = [each for each in wanted if (each.role is Role.TRIAL) == is_trial]
-        choice = (is_trial and (sweep.on_change or sweep.trial.spec.get("onChange"))) or edits.RESTART
+        choice = (is_trial and (sweep.on_change or sweep.trial.spec.on_change)) or edits.RESTART
         made = admit(cache.store, some, present, choice, context, now)
         record_aliases(some, made)
         runs += [run for edit in made for run in (edit.retired, edit.run) if run]
@@ -85,9 +90,9 @@ def _make(
 
 
 def _scores(sweep: Sweep, members: Sequence[Run]) -> list[Change]:
-    if not (goal := sweep.objective):
+    if not (goal := sweep.spec.objective):
         return []
-    key = objective.key(goal)
+    key = goal.key
     unread = (run for run in members if run.phase is Phase.SUCCEEDED and run.role is not Role.POOL)
     return [
         (run, _scored(run, goal))
@@ -96,8 +101,8 @@ def _scores(sweep: Sweep, members: Sequence[Run]) -> list[Change]:
     ]
 
 
-def _scored(run: Run, goal: Doc) -> Run:
-    by_log = bool(goal.get("logMatches"))
+def _scored(run: Run, goal: Objective) -> Run:
+    by_log = bool(goal.log_matches)
     path = run.folder.log(run.last_number) if by_log else f"{run.folder.path}/{objective.METRICS_FILE}"
     # A score is read once, so a file system that stumbles must raise, and not pass for a missing file.
     content = files.read_tail(path) if files.stamp(path) and os.path.isfile(path) else None

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from controller.model.definition import digest
 from controller.model.errors import CtlError
+from controller.model.spec.program import Code
 from controller.protocol import files
-from controller.protocol.codec import Doc
 from controller.sources.git import GitError, Repository
 
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
@@ -39,30 +39,27 @@ class Tree(NamedTuple):
     left_out: tuple[str, ...] = ()  # links that lead out of it
 
 
-def of_code(code: Doc, project: str) -> Tree:
+def of_code(code: Code, project: str) -> Tree:
     """What a Job's `code` block selects."""
-    where = os.path.normpath(os.path.join(project, os.path.expanduser(code.get("git", "."))))
+    where = os.path.normpath(os.path.join(project, os.path.expanduser(code.git)))
     try:
         repository = Repository(Repository(where).run("rev-parse", "--show-toplevel").strip())
     except GitError as error:
         raise CtlError(f"{where} is not a git tree that can be used: {error}") from None
-    commit, choice = (
-        repository.commit(code.get("ref", "HEAD")),
-        code.get("uncommitted", "ignore" if "ref" in code else "include"),
-    )
-    under = os.path.normpath(code.get("subPath", "."))
+    commit, choice = repository.commit(code.ref or "HEAD"), code.uncommitted or ("ignore" if code.ref else "include")
+    under = os.path.normpath(code.sub_path)
     changed = repository.paths("diff", "--name-only", "--ignore-submodules=untracked", "HEAD", "--", under)
     if changed and choice == "refuse":
         raise CtlError(
             f"{repository.path} has uncommitted changes ({_few(changed)}); commit them, or change uncommitted"
         )
     if changed and choice == "include" and commit != repository.commit("HEAD"):
-        raise CtlError(f"uncommitted changes cannot be laid over {code['ref']}, which is not checked out")
+        raise CtlError(f"uncommitted changes cannot be laid over {code.ref}, which is not checked out")
     if changed and choice == "include":
         items = _on_disk(repository.path, repository.paths("ls-files", "--recurse-submodules"))
     else:
         items = dict(_committed(repository, commit))
-    items |= _extras(repository.path, code.get("include", ()))
+    items |= _extras(repository.path, code.include)
     notes = (
         [f"uncommitted changes are {'included' if choice == 'include' else 'left out'}: {_few(changed)}"]
         if changed
@@ -167,7 +164,7 @@ def _committed(repository: Repository, commit: str, prefix: str = "") -> Iterato
             )
 
 
-def _extras(top: str, patterns: list[str]) -> dict[str, Item]:
+def _extras(top: str, patterns: tuple[str, ...]) -> dict[str, Item]:
     paths = []
     for pattern in patterns:
         matches = glob.glob(pattern, root_dir=top, recursive=True, include_hidden=True)

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from controller.model.definition import Definition, RunContext, digest
 from controller.model.errors import StoreError
-from controller.model.run import Phase, Role, Run, Submission
+from controller.model.run import Role, Run, Submission
 from controller.plan.retention import collect_at
 from controller.protocol.codec import Doc, decode, encode
+from controller.protocol.phases import Phase
 from controller.store.database import Database
 
 T = TypeVar("T", Definition, RunContext)

@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from controller.model.definition import Profile
 from controller.model.errors import StoreError
+from controller.model.passes import LastPass
 from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
@@ -16,6 +17,7 @@ from controller.plan.notices import Notice
 from controller.protocol.codec import decode, encode
 from controller.protocol.shared_dir import SharedDir
 from controller.store.database import Database
+from controller.store.locks import locked
 from controller.store.runs import Runs
 from controller.store.workspace import Workspace
 
@@ -82,6 +84,7 @@ class Store:
             workspace.create()
         self.workspace = workspace
         self.db = database or Database(workspace.database if create or os.path.exists(workspace.database) else None)
+        self._is_applying = False
         self.runs = Runs(self.db)
         self.sweeps = Sweeps(self.db, "sweeps", Sweep)
         self.profiles = Named(self.db, "profiles", Profile)
@@ -94,6 +97,27 @@ class Store:
 
     def writing(self) -> contextlib.AbstractContextManager[None]:
         return self.db.transaction(write=True)
+
+    @contextlib.contextmanager
+    def applying(self) -> Iterator[None]:
+        """Hold the lock that allows one apply at a time. It is not the database's, since a snapshot takes minutes."""
+        if self._is_applying:
+            yield
+            return
+        with locked(self.workspace.apply_lock, patience=900, abandoned=600):
+            self._is_applying = True
+            try:
+                yield
+            finally:
+                self._is_applying = False
+
+    @property
+    def last_pass(self) -> LastPass:
+        return decode(LastPass, self.get("pass", {}))
+
+    @property
+    def last_event(self) -> int:
+        return max(self.events(limit=1), default=0)
 
     def get(self, key: str, default: Any = None) -> Any:
         rows = self.db.query("SELECT body FROM meta WHERE key = ?", key)
@@ -125,7 +149,8 @@ class Store:
         return revision
 
     def add_events(self, events: Iterable[Event]) -> None:
-        if rows := list(events):
+        # A file's name need not be UTF-8, and SQLite takes no other text.
+        if rows := [each._replace(message=each.message.encode(errors="backslashreplace").decode()) for each in events]:
             self.db.execute_many(f"INSERT INTO events ({', '.join(Event._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
             self.db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", MOST_EVENTS)
 

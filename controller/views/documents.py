@@ -3,28 +3,45 @@
 import time
 from typing import Any
 
-from controller.model.definition import API_VERSION, Profile
-from controller.model.run import Event, Phase, Run
+from controller.model.definition import Profile
+from controller.model.run import Event, Run
 from controller.model.source import Source
+from controller.model.spec.objects import API_VERSION
 from controller.model.sweep import Sweep
 from controller.protocol.codec import Doc
+from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt
 from controller.store.store import Store
 from controller.views.selection import Subject
 
 
-def document(store: Store, subject: Subject) -> Doc:
-    if isinstance(subject, Run):
-        spec = {
-            name: value for name, value in subject.definition.written.items() if value is not None or not subject.sweep
+class Documents:
+    """Gives objects their public form."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def document(self, subject: Subject) -> Doc:
+        if isinstance(subject, Run):
+            return _object("Job", subject.job, subject.definition.labels, subject.written.data, job_status(subject))
+        if isinstance(subject, Sweep):
+            return _object("Sweep", subject.name, subject.labels, subject.spec.data, self.sweep_status(subject))
+        if isinstance(subject, Profile):
+            return _object("Profile", subject.name, subject.labels, subject.spec.data, {})
+        return _source(subject)
+
+    def sweep_status(self, sweep: Sweep) -> Doc:
+        counts = self._store.runs.counts(sweep.name)
+        return {
+            "phase": sweep.phase,
+            "reason": sweep.reason,
+            "message": sweep.message,
+            "generation": sweep.generation,
+            "observedGeneration": sweep.observed,
+            "creationTime": timestamp(sweep.created),
+            "trials": {phase: counts[phase] for phase in Phase},
+            "best": sweep.best._asdict() if sweep.best else None,
         }
-        spec |= {"params": {**(spec.get("params") or {}), **subject.point}} if subject.point else {}
-        return _object("Job", subject.job, subject.definition.labels, spec, job_status(subject))
-    if isinstance(subject, Sweep):
-        return _object("Sweep", subject.name, subject.labels, subject.spec, sweep_status(store, subject))
-    if isinstance(subject, Profile):
-        return _object("Profile", subject.name, subject.labels, subject.spec, {})
-    return _source(subject)
 
 
 def job_status(run: Run) -> Doc:
@@ -42,20 +59,6 @@ def job_status(run: Run) -> Doc:
         "completionTime": timestamp(run.finished),
         "collected": run.collected,
         "attempts": list(map(_attempt, run.attempts)),
-    }
-
-
-def sweep_status(store: Store, sweep: Sweep) -> Doc:
-    counts = store.runs.counts(sweep.name)
-    return {
-        "phase": sweep.phase,
-        "reason": sweep.reason,
-        "message": sweep.message,
-        "generation": sweep.generation,
-        "observedGeneration": sweep.observed,
-        "creationTime": timestamp(sweep.created),
-        "trials": {phase: counts[phase] for phase in Phase},
-        "best": sweep.best._asdict() if sweep.best else None,
     }
 
 

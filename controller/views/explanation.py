@@ -4,14 +4,15 @@ import time
 from typing import NamedTuple
 
 from controller.model import resolve
-from controller.model.run import OVER, Phase, Run
+from controller.model.run import Run
 from controller.model.units import format_age
 from controller.plan import nodes, reasons
 from controller.plan.retention import collect_at
 from controller.protocol import files
 from controller.protocol.budget import Budget, budgets
+from controller.protocol.phases import BLOCKED_BY_DEPENDENCY, OVER, Phase, Reason
 from controller.protocol.records import ERRORS, Attempt, Outcome
-from controller.reconcile import driver
+from controller.reconcile.driver import Driver
 from controller.store.store import Store
 
 _LAST_LINES = 15
@@ -29,27 +30,35 @@ class Explanation(NamedTuple):
     avoided_nodes: list[str]
 
 
-def tell(store: Store, run: Run) -> Explanation:
-    now, own = time.time(), run.submission
-    policy = resolve.policy(run.definition)
-    waiting = own if own and own.is_waiting else None
-    estimate = store.get("pass", {}).get("estimates", {}).get(waiting.token) if waiting else None
-    step, needs_controller = _next_step(run, now)
-    if needs_controller and not driver.service(store):
-        step += "; no service is running, so this waits for ctl serve, ctl wait or ctl reconcile"
-    failed = run.attempts[-1] if run.attempts and run.attempts[-1].outcome in ERRORS else None
-    is_blind = policy.checkpoint is not None and not policy.checkpoint.path
-    return Explanation(
-        next_step=step,
-        never_starts=bool(waiting and reasons.never_starts(waiting.reason)),
-        estimate=estimate if estimate and estimate > now else None,
-        budgets=budgets(run.charged, policy, len(run.false_starts)),
-        gpu_hours=sum(each.gpus * ((each.end_time or now) - each.start_time) for each in run.attempts) / 3600,
-        gpu_hours_lost=None if is_blind else sum(each.gpus * _unsaved_seconds(each) for each in run.attempts) / 3600,
-        failed_rank=failed.failed_rank if failed else None,
-        last_lines=_last_lines(run, failed) if failed else [],
-        avoided_nodes=[] if run.phase in OVER else sorted(nodes.avoided(store.get("strikes", {}), now)),
-    )
+class Explainer:
+    """Explains runs, for `ctl describe` and the dashboard."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def explain(self, run: Run) -> Explanation:
+        now, own = time.time(), run.submission
+        policy = resolve.policy(run.definition)
+        waiting = own if own and own.is_waiting else None
+        estimate = self._store.last_pass.estimates.get(waiting.token) if waiting else None
+        step, needs_controller = _next_step(run, now)
+        if needs_controller and not Driver(self._store).service():
+            step += "; no service is running, so this waits for ctl serve, ctl wait or ctl reconcile"
+        failed = run.attempts[-1] if run.attempts and run.attempts[-1].outcome in ERRORS else None
+        is_blind = policy.checkpoint is not None and not policy.checkpoint.path
+        return Explanation(
+            next_step=step,
+            never_starts=bool(waiting and reasons.never_starts(waiting.reason)),
+            estimate=estimate if estimate and estimate > now else None,
+            budgets=budgets(run.charged, policy, len(run.false_starts)),
+            gpu_hours=sum(each.gpus * ((each.end_time or now) - each.start_time) for each in run.attempts) / 3600,
+            gpu_hours_lost=None
+            if is_blind
+            else sum(each.gpus * _unsaved_seconds(each) for each in run.attempts) / 3600,
+            failed_rank=failed.failed_rank if failed else None,
+            last_lines=_last_lines(run, failed) if failed else [],
+            avoided_nodes=[] if run.phase in OVER else sorted(nodes.avoided(self._store.get("strikes", {}), now)),
+        )
 
 
 def _unsaved_seconds(attempt: Attempt) -> float:
@@ -70,20 +79,20 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
         return _after_the_end(run, now)
     if run.phase is Phase.SUSPENDED:
         return f"nothing, until ctl resume {'sweep/' + run.sweep if run.held else run.job}", False
-    if run.reason == "Stopping":
+    if run.reason == Reason.STOPPING:
         return "it stops once the program has saved", False
-    if run.reason == "BackOff":
+    if run.reason == Reason.BACK_OFF:
         return f"ctl submits it again in {format_age(run.not_before - now)}", True
-    if run.reason.startswith("Dependency"):
+    if run.reason in BLOCKED_BY_DEPENDENCY:
         return "nothing, until the Jobs in `after` succeed; ctl retry continues one that failed", False
-    if run.submission is None or run.reason in ("Submitting", "AwaitingRecord", "Restarting"):
-        steps = {
-            "Submitting": "ctl looks for the job, and submits again if it is not there",
-            "AwaitingRecord": "ctl waits up to 2m for its end record, and counts it as Lost without one",
-            "Restarting": "it starts again, from its newest checkpoint",
+    if run.submission is None or run.reason in (Reason.SUBMITTING, Reason.AWAITING_RECORD, Reason.RESTARTING):
+        steps: dict[str, str] = {
+            Reason.SUBMITTING: "ctl looks for the job, and submits again if it is not there",
+            Reason.AWAITING_RECORD: "ctl waits up to 2m for its end record, and counts it as Lost without one",
+            Reason.RESTARTING: "it starts again, from its newest checkpoint",
         }
         requeues = (
-            run.reason == "Restarting"
+            run.reason == Reason.RESTARTING
             and resolve.policy(run.definition).requeue
             and run.attempts[-1].outcome not in ERRORS
         )

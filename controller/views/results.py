@@ -5,12 +5,14 @@ import io
 import re
 from typing import NamedTuple
 
-from controller.model.definition import API_VERSION
 from controller.model.errors import CtlError
-from controller.model.run import Phase, Run
+from controller.model.run import Run
+from controller.model.spec.job import JobSpec
+from controller.model.spec.objects import API_VERSION
 from controller.model.sweep import Sweep
 from controller.plan.sweeps import Members, ranked
 from controller.protocol.codec import Doc
+from controller.protocol.phases import Phase
 from controller.protocol.values import text
 from controller.store.store import Store
 
@@ -24,11 +26,17 @@ class Row(NamedTuple):
     problem: str
 
 
-def leaderboard(store: Store, sweep: Sweep) -> list[Row]:
-    trials = Members.of(store.runs.of_sweep(sweep.name)).trials
-    places = {run.id: place for place, run in enumerate(ranked(sweep, trials), 1)}
-    rows = [_row(run, places.get(run.id)) for run in trials]
-    return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
+class Results:
+    """Ranks the trials of sweeps."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def leaderboard(self, sweep: Sweep) -> list[Row]:
+        trials = Members.of(self._store.runs.of_sweep(sweep.name)).trials
+        places = {run.id: place for place, run in enumerate(ranked(sweep, trials), 1)}
+        rows = [_row(run, places.get(run.id)) for run in trials]
+        return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
 
 
 def param_names(rows: list[Row]) -> list[str]:
@@ -40,16 +48,18 @@ def to_csv(rows: list[Row]) -> str:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["rank", "name", "phase", "value", *(f"params.{name}" for name in names), "problem"])
     for row in rows:
-        cells = [*row[:4], *(row.params.get(name) for name in names), row.problem]
+        cells = [row.rank, row.name, row.phase, row.value, *(row.params.get(name) for name in names), row.problem]
         writer.writerow(_inert(text(cell)) for cell in cells)
     return out.getvalue()
 
 
 def best_job(sweep: Sweep) -> Doc:
     if sweep.best is None:
-        raise CtlError(f"sweep/{sweep.name} has " + ("no trial with a value" if sweep.objective else "no objective"))
-    template = {field: value for field, value in sweep.spec["template"].items() if field != "notify"}
-    spec = {**template, "params": {**(template.get("params") or {}), **sweep.best.params}}
+        raise CtlError(
+            f"sweep/{sweep.name} has " + ("no trial with a value" if sweep.spec.objective else "no objective")
+        )
+    template = sweep.spec.template.without(JobSpec.notify)
+    spec = template.replace(params={**template.params, **sweep.best.params}).data
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": f"{sweep.name}-winner"}, "spec": spec}
 
 

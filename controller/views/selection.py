@@ -42,37 +42,95 @@ def labels_of(subject: Subject) -> Doc:
     return subject.definition.labels if isinstance(subject, Run) else subject.labels
 
 
-def select(store: Store, words: Sequence[str], selector: str = "") -> Selection:
-    matches = _matcher(selector)
-    kind = _kind(words[0]) if words else ""
-    names = words[1:] if kind else words
-    with store.reading():
-        if not names:
-            found = _everything(store, kind, with_trials=bool(kind or selector))
-        else:
-            found = [_named(store, *(_split(name) if "/" in name else (kind, name))) for name in names]
-    return Selection([each for each in found if matches(labels_of(each))], len(names) == 1 and not selector)
+class Selector:
+    """Finds the objects that a command names."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def select_some(store: Store, words: Sequence[str], selector: str, everything: bool) -> Selection:
-    """For commands that change things, which never assume that all are meant."""
-    if not (selector or everything or [word for word in words[:1] if not _kind(word)] or words[1:]):
-        raise CtlError("name a Job or a Sweep, or select some with -l or --all")
-    found = select(store, words, selector)
-    if not found.subjects:
-        raise NotFound("nothing matches")
-    sweeps = {each.name for each in found.subjects if isinstance(each, Sweep)}
-    return found._replace(
-        subjects=[each for each in found.subjects if not (isinstance(each, Run) and each.sweep in sweeps)]
-    )
+    def select(self, words: Sequence[str], selector: str = "") -> Selection:
+        matches = _matcher(selector)
+        # A Job or Sweep may be named `job` or `sweeps`, and then its name outranks the kind.
+        is_name = len(words) == 1 and bool(_kind(words[0])) and self._exists(words[0])
+        kind = _kind(words[0]) if words and not is_name else ""
+        names = words[1:] if kind else words
+        with self._store.reading():
+            if not names:
+                found = self._everything(kind, with_trials=bool(kind or selector))
+            else:
+                found = [self._named(*(_split(name) if "/" in name else (kind, name))) for name in names]
+        return Selection([each for each in found if matches(labels_of(each))], len(names) == 1 and not selector)
 
+    def select_some(self, words: Sequence[str], selector: str, everything: bool) -> Selection:
+        """For commands that change things, which never assume that all are meant."""
+        if not (selector or everything or words[1:] or (words and (not _kind(words[0]) or self._exists(words[0])))):
+            raise CtlError("name a Job or a Sweep, or select some with -l or --all")
+        found = self.select(words, selector)
+        if not found.subjects:
+            raise NotFound("nothing matches")
+        sweeps = {each.name for each in found.subjects if isinstance(each, Sweep)}
+        return found._replace(
+            subjects=[each for each in found.subjects if not (isinstance(each, Run) and each.sweep in sweeps)]
+        )
 
-def job_named(store: Store, name: str) -> Run:
-    return cast(Run, _named(store, "job", name))
+    def page(self, sweep: str, phase: str, text: str, offset: int, limit: int) -> tuple[list[Run], int]:
+        """Return some of the Jobs that match, and how many match in all."""
+        return self._store.runs.page(sweep, phase, text, offset, limit)
 
+    def jobs(self) -> list[Run]:
+        """Return the Jobs that belong to no sweep."""
+        return self._store.runs.of_sweep("")
 
-def sweep_named(store: Store, name: str) -> Sweep:
-    return cast(Sweep, _named(store, "sweep", name.removeprefix("sweep/")))
+    def sweeps(self) -> list[Sweep]:
+        return list(self._store.sweeps.all().values())
+
+    def sweep_names(self) -> list[str]:
+        return sorted(self._store.sweeps.names())
+
+    def completions(self, prefix: str) -> list[str]:
+        return [name for name in (*self._store.runs.names(prefix, 200), *self.sweep_names()) if name.startswith(prefix)]
+
+    def _exists(self, name: str) -> bool:
+        return bool(self._store.runs.current([name]) or self._store.sweeps.get(name))
+
+    def job_named(self, name: str) -> Run:
+        return cast(Run, self._named("job", name))
+
+    def sweep_named(self, name: str) -> Sweep:
+        return cast(Sweep, self._named("sweep", name.removeprefix("sweep/")))
+
+    def _everything(self, kind: str, *, with_trials: bool) -> list[Subject]:
+        if kind in ("profile", "source"):
+            return list((self._store.profiles if kind == "profile" else self._store.sources).all().values())
+        sweeps = self._store.sweeps.all()
+        owners = [] if kind == "sweep" else ["", *sweeps] if with_trials else [""]
+        runs = [run for owner in owners for run in self._store.runs.of_sweep(owner) if run.role is not Role.POOL]
+        return [
+            *sorted(runs, key=lambda run: (run.sweep, run.position, run.job)),
+            *([] if kind == "job" else sweeps.values()),
+        ]
+
+    def _named(self, kind: str, name: str) -> Subject:
+        lookups: dict[str, Callable[[str], Subject | None]] = {
+            "job": lambda name: self._store.runs.current([name]).get(name),
+            "sweep": self._store.sweeps.get,
+            "profile": self._store.profiles.get,
+            "source": self._store.sources.get,
+        }
+        for each in [kind] if kind else KINDS:
+            if (found := lookups[each](name)) is not None:
+                return found
+        from controller.model.errors import suggestion
+
+        known = [*self._store.runs.names("", 500), *self._store.sweeps.names()]
+        other = next((f"; did you mean {each}/{name}?" for each in KINDS if lookups[each](name)), "")
+        if name[:1].isdecimal():  # Slurm's id, from the column beside the name
+            runs = (run for run in self._everything("job", with_trials=True) if isinstance(run, Run))
+            other = next((f"; job {name} is job/{run.job}" for run in runs if run.job_id == name), other)
+        remedy = other or suggestion(name, known, otherwise="ctl get lists what there is")
+        raise NotFound(
+            f'there is no {kind.capitalize() or "Job or Sweep"} "{name}" in {self._store.workspace.path}{remedy}'
+        )
 
 
 def _kind(word: str) -> str:
@@ -85,39 +143,6 @@ def _split(word: str) -> tuple[str, str]:
         hint = "; this command takes names, not files" if word.endswith((".yaml", ".yml", "/")) else ""
         raise CtlError(f'"{kind}" is not a kind; use job, sweep or profile{hint}')
     return _kind(kind), name
-
-
-def _everything(store: Store, kind: str, *, with_trials: bool) -> list[Subject]:
-    if kind in ("profile", "source"):
-        return list((store.profiles if kind == "profile" else store.sources).all().values())
-    sweeps = store.sweeps.all()
-    owners = [] if kind == "sweep" else ["", *sweeps] if with_trials else [""]
-    runs = [run for owner in owners for run in store.runs.of_sweep(owner) if run.role is not Role.POOL]
-    return [
-        *sorted(runs, key=lambda run: (run.sweep, run.position, run.job)),
-        *([] if kind == "job" else sweeps.values()),
-    ]
-
-
-def _named(store: Store, kind: str, name: str) -> Subject:
-    lookups: dict[str, Callable[[str], Subject | None]] = {
-        "job": lambda name: store.runs.current([name]).get(name),
-        "sweep": store.sweeps.get,
-        "profile": store.profiles.get,
-        "source": store.sources.get,
-    }
-    for each in [kind] if kind else KINDS:
-        if (found := lookups[each](name)) is not None:
-            return found
-    from controller.manifests.problems import suggestion
-
-    known = [*store.runs.names("", 500), *store.sweeps.names()]
-    other = next((f"; did you mean {each}/{name}?" for each in KINDS if lookups[each](name)), "")
-    if name[:1].isdecimal():  # Slurm's id, from the column beside the name
-        runs = (run for run in _everything(store, "job", with_trials=True) if isinstance(run, Run))
-        other = next((f"; job {name} is job/{run.job}" for run in runs if run.job_id == name), other)
-    remedy = other or suggestion(name, known, otherwise="ctl get lists what there is")
-    raise NotFound(f'there is no {kind.capitalize() or "Job or Sweep"} "{name}" in {store.workspace.path}{remedy}')
 
 
 def _matcher(selector: str) -> Callable[[Doc], bool]:

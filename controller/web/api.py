@@ -10,23 +10,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from controller.client.local import LocalClient
 from controller.manifests.writer import to_json
 from controller.model.errors import CtlError, NotFound
-from controller.model.run import Phase
 from controller.protocol.codec import Doc
+from controller.protocol.phases import Phase
 from controller.protocol.values import text
-from controller.reconcile import driver
-from controller.store.store import Store
-from controller.views import documents, explanation, logs, results
-from controller.views.selection import job_named, sweep_named
+from controller.views import documents, logs, results
 
 _MOST_ITEMS = 1000
 _MOST_BYTES = 1 << 20
 
 
 class Api:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, client: LocalClient) -> None:
+        self._client = client
         self._board = functools.lru_cache(maxsize=2)(self._leaderboard)
 
     def routes(self) -> list[Route]:
@@ -44,14 +42,14 @@ class Api:
         return [Route(f"/api/v1/{path}", _as_json(handler)) for path, handler in handlers.items()]
 
     def _status(self, _: Request) -> Doc:
-        store = self._store
-        with store.reading():
-            counts = sum(map(store.runs.counts, ("", *store.sweeps.names())), Counter[str]())
+        client = self._client
+        with client.reading():
+            counts = sum(map(client.progress.counts, ("", *client.selector.sweep_names())), Counter[str]())
             return {
-                "state": store.workspace.path,
-                "revision": store.revision,
-                "service": bool(driver.service(store)),
-                "warnings": driver.staleness(store),
+                "state": client.workspace.path,
+                "revision": client.revision,
+                "service": bool(client.driver.service()),
+                "warnings": client.driver.staleness(),
                 "jobs": {phase: counts[phase] for phase in Phase},
             }
 
@@ -59,14 +57,14 @@ class Api:
         query, (offset, limit) = request.query_params, _page(request)
         if query.get("phase", "") not in ("", *Phase):
             raise CtlError(f"phase must be one of {', '.join(Phase)}")
-        runs, total = self._store.runs.page(
+        runs, total = self._client.selector.page(
             query.get("sweep", ""), query.get("phase", ""), query.get("q", ""), offset, limit
         )
-        return {"items": [documents.document(self._store, run) for run in runs], "total": total}
+        return {"items": [self._client.documents.document(run) for run in runs], "total": total}
 
     def _job(self, request: Request) -> Doc:
-        run = job_named(self._store, request.path_params["name"])
-        told = explanation.tell(self._store, run)
+        run = self._client.selector.job_named(request.path_params["name"])
+        told = self._client.explainer.explain(run)
         details = {
             "next": told.next_step,
             "neverStarts": told.never_starts,
@@ -78,11 +76,11 @@ class Api:
             "failedRank": told.failed_rank,
             "params": {name: text(value) for name, value in run.params.items()},
         }
-        return {**documents.document(self._store, run), "explanation": details}
+        return {**self._client.documents.document(run), "explanation": details}
 
     def _logs(self, request: Request) -> Doc:
         """Without `offset`, the end of the log."""
-        run = job_named(self._store, request.path_params["name"])
+        run = self._client.selector.job_named(request.path_params["name"])
         numbers = logs.attempt_numbers(run)
         attempt = _number(request, "attempt", max(numbers, default=0))
         if attempt not in numbers:
@@ -97,39 +95,39 @@ class Api:
         return {"attempt": attempt, "offset": offset, "next": end, "size": size, "text": content}
 
     def _sweeps(self, request: Request) -> Doc:
-        sweeps, (offset, limit) = list(self._store.sweeps.all().values()), _page(request)
+        sweeps, (offset, limit) = self._client.selector.sweeps(), _page(request)
         return {
-            "items": [documents.document(self._store, each) for each in sweeps[offset : offset + limit]],
+            "items": [self._client.documents.document(each) for each in sweeps[offset : offset + limit]],
             "total": len(sweeps),
         }
 
     def _sweep(self, request: Request) -> Doc:
-        return documents.document(self._store, sweep_named(self._store, request.path_params["name"]))
+        return self._client.documents.document(self._client.selector.sweep_named(request.path_params["name"]))
 
     def _results(self, request: Request) -> Doc:
         (offset, limit), phase = _page(request), request.query_params.get("phase")
         rows = [
             row
-            for row in self._board(request.path_params["name"], self._store.revision)
+            for row in self._board(request.path_params["name"], self._client.revision)
             if phase in (None, "", row.phase)
         ]
         return {"items": [row._asdict() for row in rows[offset : offset + limit]], "total": len(rows)}
 
     def _plot(self, request: Request) -> Doc:
         """Every trial that has a value, best first, by column. Params are text, as typed."""
-        rows = [row for row in self._board(request.path_params["name"], self._store.revision) if row.rank]
+        rows = [row for row in self._board(request.path_params["name"], self._client.revision) if row.rank]
         params = {name: [text(row.params.get(name)) for row in rows] for name in results.param_names(rows)}
         return {"names": [row.name for row in rows], "values": [row.value for row in rows], "params": params}
 
     def _events(self, request: Request) -> Doc:
         query, bounds = request.query_params, {name: _number(request, name, 0) for name in ("after", "before")}
-        found = self._store.events(
+        found = self._client.events(
             name=query.get("job", ""), sweep=query.get("sweep", ""), limit=_page(request)[1], **bounds
         )
         return {"items": [documents.event_document(*each) for each in found.items()]}
 
     def _leaderboard(self, name: str, revision: int) -> list[results.Row]:
-        return results.leaderboard(self._store, sweep_named(self._store, name))
+        return self._client.results.leaderboard(self._client.selector.sweep_named(name))
 
 
 def _as_json(handler: Callable[[Request], Doc]) -> Any:

@@ -14,10 +14,10 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from controller.client.local import LocalClient
 from controller.model.errors import CtlError, NotFound, StoreError
 from controller.model.user import user_name
 from controller.protocol import files
-from controller.store.store import Store
 from controller.store.workspace import Workspace
 from controller.web import metrics, page
 from controller.web.api import Api
@@ -50,15 +50,17 @@ def start(workspace: Workspace, address: str) -> Listening:
         ) from None
     token = _token(workspace)
     # No access log, since the dashboard's link holds the token.
-    config = uvicorn.Config(application(Store(workspace), token), log_level="error", access_log=False, lifespan="off")
+    config = uvicorn.Config(
+        application(LocalClient(workspace, create=True), token), log_level="error", access_log=False, lifespan="off"
+    )
     threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True).start()
     return Listening(host, listener.getsockname()[1], token)
 
 
-def application(store: Store, token: str) -> ASGIApp:
+def application(client: LocalClient, token: str) -> ASGIApp:
     async def health(_: Request) -> Response:
         try:
-            store.get("revision")
+            client.revision  # noqa: B018 (reading it is the check)
         except StoreError:
             return PlainTextResponse("the database cannot be read\n", 503)
         return PlainTextResponse("ok\n")
@@ -70,8 +72,8 @@ def application(store: Store, token: str) -> ASGIApp:
     routes = [
         Route("/", page.dashboard),
         Route("/healthz", health),
-        Route("/metrics", metrics.endpoint(store)),
-        *Api(store).routes(),
+        Route("/metrics", metrics.endpoint(client)),
+        *Api(client).routes(),
     ]
     return _Guard(Starlette(routes=routes, exception_handlers={CtlError: refusal}), token)
 

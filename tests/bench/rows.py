@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 
 from controller.backends.slurm.parsing import SQUEUE_FORMAT
-from controller.model.run import Phase, Score
+from controller.model.run import Score
 from controller.plan import objective
 from controller.protocol.budget import Verdict
+from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt, Outcome
 from tests.bench.harness import row, timed, timed_and_weighed
 from tests.support import until

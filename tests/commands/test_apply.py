@@ -369,3 +369,30 @@ def test_hints_for_what_people_type_first(local):
     local.job("a", command=["true"], resources={"gpus": 1, "mem": "1G"})
     error = local.apply(code=1).stderr
     assert "did you mean gpusPerNode?" in error and "did you mean memory?" in error
+
+
+def test_wait_outlasts_a_winner_that_is_still_to_come(local):
+    objective = {"logMatches": r"loss (\S+)"}
+    local.sweep(
+        "tune", template={"command": "echo loss ${{ params.x }}"}, grid={"x": [2, 1]}, objective=objective, promote={}
+    )
+    local.job("report", command="cat ${{ after.tune-best.dir }}/logs/attempt-1.log", after=["tune-best"])
+    local.apply("--wait")
+    assert local.ctl("logs", "report").stdout == "loss 1\n"
+
+
+def test_a_checkpoint_whose_name_is_not_utf_8(local):
+    script = r"""[ -n "$CTL_CHECKPOINT" ] || { echo >"$CTL_RUN_DIR/step-"$'\xff'; exit 1; }"""
+    local.job("a", command=script, checkpoint={"path": "step-*"}, restart={"errors": 1, "backoff": "0"})
+    local.apply("--wait")
+    assert local.outcomes("a") == ["Error", "Succeeded"]
+    assert "from step-\\udcff" in local.ctl("events").stdout and "step-" in local.ctl("describe", "a").stdout
+
+
+@pytest.mark.parametrize("name", ["job", "sweep", "jobs"])
+def test_a_job_may_be_named_like_a_kind(local, name):
+    local.job(name, command=["echo", "reached"])
+    local.job("other", command=["true"])
+    local.apply("--wait")
+    assert (local.get(name)["metadata"]["name"], local.ctl("logs", name).stdout) == (name, "reached\n")
+    assert local.ctl("delete", name).stdout == f"job/{name} deleted\n"

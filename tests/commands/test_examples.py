@@ -8,6 +8,8 @@ import yaml
 from controller.model import profiles
 from controller.model.definition import Profile
 from controller.model.resolve import request
+from controller.model.spec.job import JobSpec
+from controller.model.spec.profile import Match, ProfileSpec
 from tests.support import EXAMPLES
 
 OWNED = ("--parsable", "--job-name", "--chdir", "--output", "--open-mode", "--export", "--requeue")
@@ -73,10 +75,10 @@ def test_mdetr(local):
 )
 def test_dinov2(local, name, machine, root, flags):
     known = {
-        each["metadata"]["name"]: Profile(each["metadata"]["name"], each["spec"])
+        each["metadata"]["name"]: Profile(each["metadata"]["name"], ProfileSpec(each["spec"]))
         for each in yaml.safe_load_all((EXAMPLES / "dinov2/clusters.yaml").read_text())
     }
-    assert profiles.detect(known, dict(zip(("kernelRelease", "hostname"), machine, strict=True))) == name
+    assert profiles.detect(known, Match(dict(zip(("kernelRelease", "hostname"), machine, strict=True)))) == name
     (job,) = render(local, EXAMPLES / "dinov2", CTL_PROFILE=name)
     assert {flag for flag in job["asked"] if flag.startswith(("--partition", "--cpus", "--mem"))} == flags
     assert job["runDir"].startswith(root)
@@ -133,7 +135,9 @@ def test_nemo(local, gpu, tasks, domain):
 
 def test_segments():
     sizes = [
-        request({"resources": {"nodes": nodes, "gpusPerNode": 4}, "slurm": {"segment": "auto"}}, {}, "me").segment
+        request(
+            JobSpec({"resources": {"nodes": nodes, "gpusPerNode": 4}, "slurm": {"segment": "auto"}}), {}, "me"
+        ).segment
         for nodes in (18, 19, 20, 32, 72)
     ]
     assert sizes == [0, 1, 10, 16, 18]

@@ -175,7 +175,7 @@ def test_a_sweep_takes_its_webhook_from_its_profile(local):
     local.profile("default", notify={"webhook": {"file": "old"}})
     local.apply()
     local.ctl("apply", local.profile("default", notify={"webhook": {"file": "new"}}))
-    assert local.store().sweeps.get("s").notify == {"webhook": {"file": "new"}, "on": ["Failed"]}
+    assert local.store().sweeps.get("s").notify.data == {"webhook": {"file": "new"}, "on": ["Failed"]}
     assert local.get("s")["spec"]["notify"] == {"on": ["Failed"]}
     assert "sweep/s would be invalid: notify.webhook" in local.ctl("apply", local.profile("default"), code=1).stderr
 

@@ -10,10 +10,11 @@ import pytest
 from controller.apply.run_contexts import job_environment
 from controller.backends.base import connect
 from controller.backends.script import install_runner
-from controller.manifests.config import Config
+from controller.model.config import Config
 from controller.model.definition import RunContext, Target, define
 from controller.model.queue import Answer
 from controller.model.run import Role, Run, Submission
+from controller.model.spec.job import JobSpec
 from controller.plan.batches import Group
 from controller.reconcile import orders
 from tests.support import is_alive, until
@@ -31,12 +32,12 @@ class Bench:
     def __init__(self, target, folder):
         self.target = target
         self.loop = asyncio.new_event_loop()
-        self.backend = connect(target, Config(local_cpus=4, local_gpus=2), str(folder))
+        self.backend = connect(target, Config({"localCpus": 4, "localGpus": 2}), str(folder))
         self.context = RunContext(str(folder / "runs"), "abcdef", "me", str(folder), str(folder / "env.json"))
         (folder / "env.json").write_text(json.dumps(job_environment(os.environ)))
 
     def submit(self, command, size=1, throttle=0, **resources):
-        spec, token = {"command": command, "resources": resources}, "abcdef" + os.urandom(4).hex()
+        spec, token = JobSpec({"command": command, "resources": resources}), "abcdef" + os.urandom(4).hex()
         definition = define(spec, spec, self.target, ())
         runs = tuple(
             Run(f"{token}-{n}", "job", definition, self.context, 0, sweep="sweep", role=Role.TRIAL) for n in range(size)

@@ -13,11 +13,13 @@ from collections import Counter
 
 from controller.model.definition import RunContext, Target, define
 from controller.model.errors import LeaseLost
-from controller.model.run import OVER, Phase
+from controller.model.spec.job import JobSpec
+from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 from controller.plan import edits
 from controller.plan.edits import DesiredJob
 from controller.protocol import files
+from controller.protocol.phases import OVER, Phase
 from controller.protocol.records import Outcome
 from controller.reconcile import submit
 from controller.reconcile.admit import admit, record_aliases
@@ -83,7 +85,10 @@ class SimulatedWorld(World):
         return self.line
 
     async def in_background(self, work, *arguments):
-        work(*arguments)
+        return work(*arguments)
+
+    def cluster(self, target):
+        return ""
 
     def records(self, run):
         def is_visible(attempt, record):
@@ -225,7 +230,7 @@ class Simulation:
 
     def _apply(self, choice=edits.RESTART):
         def defined(spec, **more):
-            return define(dict(spec), dict(spec), SLURM, (self.workspace.runs,), **more)
+            return define(JobSpec(dict(spec)), JobSpec(dict(spec)), SLURM, (self.workspace.runs,), **more)
 
         wanted = [DesiredJob(name, defined(spec)) for name, spec in self.specs.items()]
         made = admit(self.store, wanted, self.store.runs.current(self.specs), choice, lambda *_: self.context, self.now)
@@ -239,10 +244,12 @@ class Simulation:
             if run
         }
         trial, old = defined(self.sweep["template"], parallel=self.sweep["maxParallel"]), self.store.sweeps.get("s")
-        if old and old.spec != self.sweep:
+        if old and old.spec.data != self.sweep:
             self.cancelled = {each for each in self.cancelled if not each.startswith("s-")}
         sweep = (
-            old.edited(spec=dict(self.sweep)) if old else Sweep("s", dict(self.sweep), trial, self.context, self.now)
+            old.edited(spec=SweepSpec(dict(self.sweep)))
+            if old
+            else Sweep("s", SweepSpec(dict(self.sweep)), trial, self.context, self.now)
         )
         self.store.save([run for edit in made for run in edit[1:] if run], [sweep])
 

@@ -248,3 +248,24 @@ def test_accounting_speaks_for_jobs_that_left_no_record(on_slurm, cluster):
     on_slurm.ctl("reconcile")  # `get` would not ask again so soon after apply
     assert [on_slurm.status(name)["phase"] for name in ("waiting", "killed")] == ["Cancelled", "Failed"]
     assert on_slurm.outcomes("killed") == ["Lost"]
+
+
+def test_one_cluster_by_any_path_to_its_configuration(on_slurm, cluster):
+    (link := on_slurm.path / "slurm.conf").symlink_to(cluster.env["SLURM_CONF"])
+    on_slurm.job("queued", command=["true"], slurm={"sbatchArgs": ["--begin=now+1hour"]})
+    on_slurm.apply()
+    first = cluster.queue()
+    on_slurm.job("second", command=["true"], slurm={"sbatchArgs": ["--begin=now+1hour"]})
+    assert on_slurm.apply(SLURM_CONF=str(link)).stdout == "job/queued unchanged\njob/second created\n"
+    on_slurm.ctl("reconcile")
+    assert set(cluster.queue()) == {*first, on_slurm.stored("second").job_id}
+    assert [each["status"]["phase"] for each in on_slurm.get()["items"]] == ["Queued", "Queued"]
+
+
+def test_wait_outlasts_a_dependency_that_slurm_keeps(on_slurm, cluster):
+    first = cluster.run("sbatch", "--parsable", "--hold", "-o", "/dev/null", "--wrap", "true").strip()
+    on_slurm.job("second", command=["true"], slurm={"sbatchArgs": [f"--dependency=afterok:{first}"]})
+    waiting = on_slurm.start("apply", "specs", "--wait")
+    on_slurm.until(lambda: "waits for a dependency" in (on_slurm.path / "ctl.log").read_text())
+    cluster.run("scontrol", "release", first)
+    assert waiting.wait() == 0

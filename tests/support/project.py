@@ -36,7 +36,7 @@ class Project:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("CTL_", "SLURM_", "GIT_", "PYTEST_"))
+            if not name.startswith(("CTL_", "SLURM_", "GIT_", "PYTEST_", "PYTHONUNBUFFERED"))
         }
         identity = {
             f"GIT_{who}_{what}": "test@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
@@ -77,7 +77,7 @@ class Project:
             raise AssertionError(
                 f"{argv[3:]} exited {done.returncode}\n{done.stdout[-1500:]}{done.stderr}\n{self.report()}"
             )
-        assert "Traceback" not in done.stderr
+        assert "a fault in ctl itself" not in done.stderr  # which a git hook or `code=None` would let pass
         return done
 
     def ctl(self, *arguments, **options):
@@ -120,8 +120,8 @@ class Project:
         self.until(lambda: (self.store().get("lease") or {}).get("holder", {}).get("pid") == child.pid)
         return child
 
-    def get(self, *words):
-        return json.loads(self.ctl("get", *words, "-o", "json").stdout)
+    def get(self, *words, **options):
+        return json.loads(self.ctl("get", *words, "-o", "json", **options).stdout)
 
     def status(self, name):
         return self.get(name)["status"]
@@ -191,7 +191,7 @@ class Project:
         ]
         with contextlib.suppress(Exception):
             tails += [
-                f"{run.id} {run.phase} {run.reason} {run.message} {run.submission and run.submission[9:]}"
+                f"{run.id} {run.phase} {run.reason} {run.message} {run.submission}"
                 for run in self.store().runs.unfinished()[:10]
             ]
         return "\n".join(tails)

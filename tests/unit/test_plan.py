@@ -5,13 +5,15 @@ import pytest
 from controller.model import resolve
 from controller.model.definition import RunContext, Target, define
 from controller.model.queue import QueueEntry
-from controller.model.run import Phase, Run, Submission
+from controller.model.run import Run, Submission
+from controller.model.spec.job import JobSpec
 from controller.node.supervise.claim import ClaimDecision, decide_claim
 from controller.plan import nodes, restarts
 from controller.plan.observation import Cancel, Observation, Prerequisites, Records, Revoke, UntrackedJob
 from controller.plan.runs import is_quiet, plan
 from controller.protocol.codec import decode, encode
 from controller.protocol.order import Entry, Policy
+from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt, Outcome
 from controller.reconcile.observe import Queue
 
@@ -19,7 +21,7 @@ SLURM = Target("slurm")
 
 
 def submitted(state="RUNNING", **spec):
-    spec = {"command": ["x"], "checkpoint": {}, **spec}
+    spec = JobSpec({"command": ["x"], "checkpoint": {}, **spec})
     known = define(spec, spec, SLURM, ("/runs",))
     own = Submission("t1", SLURM, 0, known.work, known.shape, known.policy, job_id="7", state=state)
     return Run(

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from controller.model.definition import digest
+from controller.model.spec.sweep import Objective, SweepSpec
 from controller.model.sweep import trial_name
 from controller.node.pools.dispatcher import Dispatcher
 from controller.plan import objective, search
@@ -29,7 +30,7 @@ def best_of_40(method, seed):
     }
     asked, results = [], {}
     for _ in range(40):
-        asked += search.propose(spec, asked, results, 1)
+        asked += search.propose(SweepSpec(spec), asked, results, 1)
         results[digest(asked[-1])] = branin(**asked[-1])
     return min(results.values())
 
@@ -43,10 +44,10 @@ def test_tpe_beats_random_on_branins_function():
 @pytest.mark.parametrize("method", ["grid", "random", "tpe"])
 def test_a_search_repeats_no_point_and_ends_with_its_space(method):
     spec = {"grid": {"a": [0, False, "x"]}, "points": [{"b": 1}, {"b": 2}], "search": {"method": method}}
-    first = search.propose(spec, [], {}, 2)
-    everything = first + search.propose(spec, first, {}, 99)
+    first = search.propose(SweepSpec(spec), [], {}, 2)
+    everything = first + search.propose(SweepSpec(spec), first, {}, 99)
     assert len(everything) == len(set(map(digest, everything))) == 6
-    assert everything == search.propose(spec, [], {}, 99)  # as after a restart
+    assert everything == search.propose(SweepSpec(spec), [], {}, 99)  # as after a restart
 
 
 def test_trials_names_are_valid_and_distinct():
@@ -68,7 +69,7 @@ def test_trials_names_are_valid_and_distinct():
     ],
 )
 def test_reading_a_metric(content, value, problem):
-    assert objective.from_metrics({"metric": "val.loss"}, content)[1:] == (value, problem)
+    assert objective.from_metrics(Objective({"metric": "val.loss"}), content)[1:] == (value, problem)
 
 
 def test_a_trial_gets_all_its_slots_or_none():
@@ -91,3 +92,12 @@ def test_small_trials_fill_gaps_without_starving_a_large_one(tmp_path):
         dispatcher.ended(next(iter(dispatcher.running)), 0)
         started += [each.batch.token for each in dispatcher.starts()]
     assert started.index("large") <= 8
+
+
+def test_tpe_builds_one_study_for_all_the_points_of_a_call(monkeypatch):
+    import optuna
+
+    studies, create = [], optuna.create_study
+    monkeypatch.setattr(optuna, "create_study", lambda: studies.append(1) or create())
+    spec = SweepSpec({"search": {"method": "tpe", "space": {"x": {"min": 0.0, "max": 1.0}}}})
+    assert (len(search.propose(spec, [], {}, 15)), len(studies)) == (15, 1)

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from controller.model import definition, run, source, sweep
-from controller.model.run import Event, Phase
+from controller.model.run import Event
 from controller.plan import notices
 from controller.protocol import budget, order, records, shared_dir, slots, spool
 from controller.protocol.codec import encode
+from controller.protocol.phases import Phase
 from controller.store import lease, locks
 from controller.store import store as store_module
 from controller.store.database import FORMAT

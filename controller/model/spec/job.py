@@ -1,0 +1,129 @@
+"""A Job's spec. Each field says here what an edit to it does, and which placeholders it may hold."""
+
+import functools
+from typing import Self
+
+from controller.model.spec import kinds as k
+from controller.model.spec.fields import POLICY, WHAT_RUNS, WHERE_IT_RUNS, Block, Field, Stage
+from controller.model.spec.placement import Numa, Resources, Secret, Slurm
+from controller.model.spec.policy import Checkpoint, Liveness, Notify, Restart, Retain
+from controller.model.spec.program import Code, Container, Python
+from controller.protocol.codec import Doc
+from controller.protocol.values import fill_text, param_values, placeholders
+
+
+class Defaults(Block):
+    """The fields of a Job that a Profile can give."""
+
+    params = Field(
+        k.map_of(k.PARAM, k.DATA), "Values for `${{ params.NAME }}`. They reach the program as typed.", edit=WHAT_RUNS
+    )
+    env = Field(
+        k.map_of(k.VARIABLE, k.nullable(k.TEXT)),
+        "Environment variables. A null unsets one.",
+        edit=WHAT_RUNS,
+        filled_at=Stage.TASK,
+    )
+    files = Field(
+        k.map_of(k.FILE_NAME, k.DATA),
+        "Name to content, written into the run folder at each start. Data becomes JSON, or YAML for a `.yaml` name.",
+        edit=WHAT_RUNS,
+        filled_at=Stage.ATTEMPT,
+    )
+    working_dir = Field(
+        k.TEXT, "Where the program starts. Default: the project root.", edit=WHAT_RUNS, filled_at=Stage.RUN
+    )
+    code = Field(k.optional(k.block(Code)), "Run a snapshot of a git tree, taken when the run is made.", edit=WHAT_RUNS)
+    container = Field(
+        k.optional(k.block(Container)), "Run each task in a container.", edit=WHAT_RUNS, filled_at=Stage.ATTEMPT
+    )
+    launcher = Field(
+        k.one_of("once", "srun", "torchrun"),
+        "`once`: one copy on the first node. `srun`: one task for each GPU. `torchrun`: one torchrun a node. "
+        "Default: `once`, or `srun` for `python`.",
+        edit=WHERE_IT_RUNS,
+    )
+    resources = Field(
+        k.block(Resources),
+        "What to ask for. Anything left out is Slurm's to choose.",
+        edit=WHERE_IT_RUNS,
+        filled_at=Stage.SUBMISSION,
+    )
+    slurm = Field(k.block(Slurm), "Where and how to queue.", edit=WHERE_IT_RUNS, filled_at=Stage.SUBMISSION)
+    setup = Field(
+        k.TEXT,
+        "bash, run once an attempt outside any container. Its exports, `cd` and `ulimit` carry over.",
+        edit=WHERE_IT_RUNS,
+        filled_at=Stage.ATTEMPT,
+    )
+    task_setup = Field(
+        k.TEXT,
+        "bash, run before each task on its node, inside any container.",
+        edit=WHERE_IT_RUNS,
+        filled_at=Stage.TASK,
+    )
+    numa = Field(k.block(Numa), "Bind tasks to NUMA nodes.", edit=WHERE_IT_RUNS)
+    interface = Field(
+        k.TEXT, "The network interface for Gloo and NCCL: a name, or `default-route`.", edit=WHERE_IT_RUNS
+    )
+    secrets = Field(
+        k.map_of(k.VARIABLE, k.nullable(k.block(Secret))),
+        "Variables read from files on the node, and masked in logs.",
+        edit=WHERE_IT_RUNS,
+    )
+    checkpoint = Field(
+        k.optional(k.block(Checkpoint)),
+        "With this block, even `{}`, the program is warned before any stop.",
+        edit=POLICY,
+    )
+    restart = Field(k.block(Restart), "How often to start again, by cause.", edit=POLICY)
+    done_when = Field(
+        k.TEXT,
+        "A file, from the run folder unless absolute. "
+        "Exit 0 is success with it, warned or not, and `Unfinished` without.",
+        edit=POLICY,
+        filled_at=Stage.RUN,
+    )
+    liveness = Field(k.optional(k.block(Liveness)), "Stop a program that has gone silent.", edit=POLICY)
+    on_change = Field(
+        k.one_of("Restart", "KeepRun"),
+        "What an edit to what runs does to a run that is under way. Default: `apply` refuses.",
+        edit=POLICY,
+    )
+    retain = Field(k.block(Retain), "What to collect. Default: keep everything.", edit=POLICY)
+    notify = Field(k.optional(k.block(Notify)), "Post to a webhook.", edit=POLICY)
+
+
+class Program(Block):
+    command = Field(
+        k.optional(k.COMMAND),
+        "A list is run as it is. A string is a bash script, with `-eo pipefail`.",
+        edit=WHAT_RUNS,
+        filled_at=Stage.TASK,
+    )
+    python = Field(k.optional(k.block(Python)), "Instead of `command`: call Python, as submitit would.", edit=WHAT_RUNS)
+
+
+class JobSpec(Defaults, Program):
+    profile = Field(k.NAME, "A Profile to lay over the detected one.", edit=WHERE_IT_RUNS)
+    after = Field(k.one_or_more(k.NAME), "Jobs that must succeed first.", edit=WHERE_IT_RUNS)
+    suspend = Field(k.optional(k.FLAG), "Stop gracefully, and keep everything for later.", edit=POLICY)
+
+    @property
+    def effective_launcher(self) -> str:
+        return self.launcher or ("srun" if self.python else "once")
+
+    @property
+    def uses_pyxis(self) -> bool:
+        return self.container is not None and self.container.effective_runtime == "pyxis"
+
+    @functools.cached_property
+    def placement_params(self) -> list[str]:
+        """The params on which the request depends. Trials that agree on them can share an array."""
+        used = placeholders([self.resources.data, self.slurm.data])
+        return sorted({name.split(".")[1] for _, name in used if name.startswith("params.")})
+
+    def placed(self, point: Doc, user: str) -> Self:
+        """Return the spec with the placeholders in `resources` and `slurm` filled in."""
+        values = {"user": user, **param_values({**self.params, **point})}
+        return self.replace(resources=fill_text(self.resources.data, values), slurm=fill_text(self.slurm.data, values))

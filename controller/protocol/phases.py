@@ -1,0 +1,66 @@
+"""A run's phase, and the reason for it. docs/architecture.md has the table of which follows which."""
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    """An enum that is stored and printed as its value, like the StrEnum that Python 3.9 lacks."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Phase(Word):
+    PENDING = "Pending"
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+
+OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED})
+
+
+class Reason(Word):
+    """ctl's own reasons. A run's reason can also be an attempt's Outcome, or why Slurm keeps its job waiting."""
+
+    AWAITING_RECORD = "AwaitingRecord"
+    BACK_OFF = "BackOff"
+    BAD_CHECKPOINT = "BadCheckpoint"
+    CANCELLED = "Cancelled"
+    DEPENDENCY_FAILED = "DependencyFailed"
+    DEPENDENCY_MISSING = "DependencyMissing"
+    FIRST_TRIALS_FAILED = "FirstTrialsFailed"
+    FOLDER_TAKEN = "FolderTaken"
+    INTERNAL_ERROR = "InternalError"
+    LAUNCH_FAILURE = "LaunchFailure"
+    MAX_PARALLEL = "MaxParallel"
+    NO_PROGRESS = "NoProgress"
+    NO_RESULT = "NoResult"
+    OUT_OF_PATIENCE = "OutOfPatience"
+    PROMOTED = "Promoted"
+    REJECTED = "Rejected"
+    RESTARTING = "Restarting"
+    RETIRED = "Retired"
+    SAVING = "Saving"
+    SLOTS = "Slots"
+    STARTING = "Starting"
+    STOPPING = "Stopping"
+    SUBMIT_DEFERRED = "SubmitDeferred"
+    SUBMIT_LIMIT = "SubmitLimit"
+    SUBMITTING = "Submitting"
+    SUCCEEDED = "Succeeded"
+    SUSPENDED = "Suspended"
+    SUSPENDED_BY_SLURM = "SuspendedBySlurm"
+    SWEEP_STOPPED = "SweepStopped"
+    TRIALS_FAILED = "TrialsFailed"
+    TWIN = "Twin"
+    WAITING_FOR_JOBS = "WaitingForJobs"
+    WAITING_FOR_OLD_RUN = "WaitingForOldRun"
+
+
+WAITING_FOR_SUBMITTER = frozenset({Reason.SUBMIT_LIMIT, Reason.SUBMIT_DEFERRED, Reason.MAX_PARALLEL})
+BLOCKED_BY_DEPENDENCY = frozenset({Reason.DEPENDENCY_MISSING, Reason.DEPENDENCY_FAILED})
+WAITING_FOR_DEPENDENCY = BLOCKED_BY_DEPENDENCY | {Reason.WAITING_FOR_JOBS}
