@@ -1,7 +1,5 @@
 """`ctl gc`: collect now."""
 
-import time
-
 from controller.model.sweep import MOST_POINTS
 from controller.protocol import files
 from controller.reconcile import collect
@@ -14,7 +12,7 @@ def collect_now(store: Store, *, dry_run: bool) -> list[str]:
     if store.db.path is None:
         return []
     Driver(store).refresh(fresh_for=0)
-    now = time.time()
+    now = store.workspace.now()
     expired = collect.expired(store, now, MOST_POINTS)
     doomed = {run.id for run in expired}
     checkpoints = [(path, run) for path, run in collect.surplus_checkpoints(store) if run.id not in doomed]

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,8 @@ from controller.apply.run_contexts import Checkout, RunContexts
 from controller.apply.steering import deleted
 from controller.manifests.job_checks import likely_mistakes
 from controller.manifests.problems import Problem
-from controller.model.definition import Origin, RunContext
+from controller.manifests.sweep_checks import likely_sweep_mistakes
+from controller.model.definition import Definition, Origin, RunContext
 from controller.model.errors import Refused
 from controller.model.run import Event, Role, Run
 from controller.model.spec.fields import Block
@@ -19,6 +19,7 @@ from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep, grid_size
 from controller.plan import edits, sweeps
 from controller.plan.edits import DesiredJob, Edit, Effect
+from controller.protocol import slurm_conf
 from controller.protocol.codec import Doc
 from controller.protocol.phases import OVER, Phase
 from controller.reconcile.admit import admit, record_aliases
@@ -85,7 +86,7 @@ class ApplyPlan:
         self.undecided: list[Problem] = []
         self.moves_work = False
         self._store, self._catalog, self._contexts, self._options = store, catalog, contexts, options
-        self._now = time.time()
+        self._now = store.workspace.now()
         self._runs: list[Run] = []
         self._sweeps: list[Sweep] = []
         self._admitted: list[tuple[DesiredJob, Edit]] = []
@@ -126,6 +127,8 @@ class ApplyPlan:
             present = self._jobs.get(entry.name)
             if (present and present.sweep) or entry.name in self._stored_sweeps:
                 self._complain(entry, "a Sweep has this name; rename the Job, or delete the Sweep")
+            elif present and self._is_left_alone(entry, present, present.definition, self._catalog.jobs[entry.name]):
+                continue
             elif not (present and self._is_held(entry, present.origin)):
                 by_project.setdefault(entry.origin._replace(file=""), []).append(entry)
         for origin, some in by_project.items():
@@ -151,6 +154,8 @@ class ApplyPlan:
             entry, before or None, _shown(new.written, new.labels), edit.effect is not Effect.NONE, edit.effect
         )
         self.notes += [f"job/{run.job}: {slip}" for slip in likely_mistakes(new.spec) if edit.effect is not Effect.NONE]
+        if edit.effect is not Effect.NONE:
+            self._note_kept_params(run)
         if run.verdict and run.verdict.phase != Phase.SUCCEEDED:
             self.notes.append(
                 f"job/{run.job} stays {run.verdict.phase}; ctl retry continues it, and ctl rerun starts it anew"
@@ -164,11 +169,13 @@ class ApplyPlan:
         old, parts, manifest = self._stored_sweeps.get(entry.name), self._catalog.sweeps[entry.name], entry.manifest
         if entry.name in self._jobs:
             return self._complain(entry, "a Job has this name; rename the Sweep, or delete the Job")
-        if old and self._is_held(entry, old.origin):
+        if old and (self._is_held(entry, old.origin) or self._is_left_alone(entry, old, old.trial, parts.trial)):
             return None
         moved = old is None or old.trial.work != parts.trial.work or _has_moved(old.context, entry.origin)
         context = (
-            old.context if old and not moved else self._contexts.make(entry.origin, parts.trial, parts.trial.roots[0])
+            old.context
+            if old and not moved
+            else self._contexts.make_for_sweep(entry.origin, parts.trial, parts.pool, parts.trial.roots[0])
         )
         spec = SweepSpec(manifest.spec)
         new = parts.applied_to(old or Sweep(entry.name, spec, parts.trial, context, self._now))
@@ -182,6 +189,11 @@ class ApplyPlan:
         effect = self._sweep_effect(entry, old, new) if changed else ""
         if old and changed:
             new = new.edited(on_change=self._options.choice, phase=Phase.PENDING if old.phase in OVER else old.phase)
+        self.notes += [
+            f"sweep/{new.name}: {each}"
+            for each in (*likely_sweep_mistakes(spec), *likely_mistakes(parts.trial.spec))
+            if changed
+        ]
         if new != old:
             self._sweeps.append(new)
         elif old.phase is Phase.FAILED:
@@ -238,6 +250,25 @@ class ApplyPlan:
         edit = edits.revise(run, DesiredJob(run.job, new, run.origin), lambda *_: run.context, by_user=False)
         if edit.effect is not Effect.NONE:
             self._runs.append(edit.run)
+            self._note_kept_params(edit.run)
+
+    def _note_kept_params(self, run: Run) -> None:
+        if run.started_params is not None:
+            self.notes.append(
+                f"job/{run.job} keeps the params that it started with; ctl rerun takes the Profile's new ones"
+            )
+
+    def _is_left_alone(self, entry: Entry, work: Run | Sweep, old: Definition, new: Definition) -> bool:
+        """Return whether the work is unfinished on another cluster that shares this state folder, and say so."""
+        here = slurm_conf.cluster_name() if new.target.kind != "local" and work.context.cluster else ""
+        if work.phase in OVER or here in ("", work.context.cluster):
+            return False
+        whose = f"belongs to the cluster {work.context.cluster}, and this is {here}"
+        if old.written != new.written:
+            self._complain(entry, f"its run {whose}; apply the edit there")
+        self.notes.append(f"{entry.manifest.kind.lower()}/{entry.name} {whose}, so it is left alone")
+        self._note_change(entry, {}, {}, changed=False)
+        return True
 
     def _redefine_sweep(self, sweep: Sweep) -> None:
         if (new := self._catalog.redefine_sweep(sweep).applied_to(sweep)) != sweep:

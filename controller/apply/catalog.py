@@ -15,13 +15,14 @@ from controller.manifests.job_checks import Findings, check_job, check_notify
 from controller.manifests.problems import Path, Problem
 from controller.manifests.sweep_checks import LONGEST_NAME, check_size, check_sweep, sample_points
 from controller.manifests.validate import Manifest, validate
-from controller.model import profiles
+from controller.model import profiles, resolve
 from controller.model.definition import Definition, Origin, Profile
 from controller.model.errors import CtlError, Refused
 from controller.model.spec.job import JobSpec
 from controller.model.spec.profile import ProfileSpec
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
+from controller.model.user import user_name
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
 from controller.protocol.values import placeholders
@@ -166,6 +167,9 @@ class Catalog:
     def _machine_problems(self, entry: Entry, definition: Definition, point: Doc) -> Findings:
         yield from self.builder.machine_problems(definition)
         spec, project = definition.spec, entry.origin.project
+        if definition.max_gpus and (gpus := resolve.request(spec, point, user_name()).most_gpus) > definition.max_gpus:
+            yield ("resources",), f"needs {gpus} GPUs, and the Profile's maxGpus is {definition.max_gpus}"
+        yield from _misplaced_script(spec, entry.origin)
         for name, secret in spec.secrets.items():
             if not os.access(absolute(secret.file, project), os.R_OK):
                 yield ("secrets", name), f"cannot read {secret.file}; create it, readable by you alone"
@@ -211,6 +215,21 @@ class Catalog:
             giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
             into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
         return count
+
+
+def _misplaced_script(spec: JobSpec, origin: Origin) -> Findings:
+    """Find a script that the command names as if it started in the spec's own folder."""
+    if spec.working_dir or spec.setup or spec.container or origin.source or (spec.code and spec.code.sub_path != "."):
+        return
+    command, beside = spec.command or "", os.path.dirname(origin.file)
+    words = command if isinstance(command, list) else [] if re.search(r"\b(cd|pushd)\b", command) else command.split()
+    for word in (word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word) and word[0] != "/"):
+        if beside and os.path.isfile(f"{beside}/{word}") and not os.path.exists(f"{origin.project}/{word}"):
+            remedy = f"it is beside the spec, so add workingDir: {os.path.relpath(beside, origin.project)}"
+            yield (
+                ("command",),
+                f"{word} is not in the project root, {origin.project}, where the program starts; {remedy}",
+            )
 
 
 @contextlib.contextmanager

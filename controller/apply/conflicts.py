@@ -40,7 +40,7 @@ def find(jobs: Jobs, sweeps: Sweeps, *, all_known: bool) -> Iterator[Conflict]:
 def among_trials(sweep: SweepSpec, template: JobSpec) -> Findings:
     path = template.checkpoint.path if template.checkpoint else ""
     used = {name for _, name in placeholders(path)}
-    parts: tuple[Doc, ...] = (sweep.grid, sweep.search.space, *sweep.points)
+    parts: tuple[Doc, ...] = (sweep.axes, sweep.search.space, *sweep.base_points)
     varied = {f"params.{name}" for part in parts for name in part}
     is_outside = path.startswith(("/", "~", "..")) or "workingDir" in used
     if is_outside and not used & {"run.dir", "run.id", "job.name"} and not varied <= used:
@@ -54,7 +54,9 @@ def filled_early(template: str, job: str, spec: JobSpec, point: Doc, **more: str
 
 
 def _dependencies(jobs: Jobs, sweeps: Sweeps, all_known: bool) -> Iterator[Conflict]:
-    after = {name: spec.after for name, spec in {**{name: job[0] for name, job in jobs.items()}, **sweeps}.items()}
+    after = {
+        name: spec.after_names for name, spec in {**{name: job[0] for name, job in jobs.items()}, **sweeps}.items()
+    }
     known = {*jobs, *map(promoted_name, sweeps)}
     for name, awaited in after.items() if all_known else ():
         for missing in (each for each in awaited if each not in known):

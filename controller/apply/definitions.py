@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from controller.backends.slurm import site
 from controller.manifests.job_checks import Findings
 from controller.model import profiles
 from controller.model.definition import Definition, Profile, Target, define
 from controller.model.errors import CtlError
 from controller.model.profiles import Layers
 from controller.model.spec.job import JobSpec
+from controller.model.spec.placement import Resources
 from controller.model.spec.profile import Match
 from controller.model.user import user_name
+from controller.protocol import slurm_conf
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
 from controller.protocol.values import fill
@@ -64,11 +65,25 @@ class DefinitionBuilder:
             target = Target(kind, settings.rest.url, settings.rest.token_command, settings.rest.token_file)
         elif kind == "slurm":
             # One cluster can be reached by several paths to its slurm.conf, or by none. Another path is no edit.
-            is_same = earlier and earlier.kind == kind and site.cluster_name(earlier.address) == site.cluster_name()
+            is_same = (
+                earlier
+                and earlier.kind == kind
+                and slurm_conf.cluster_name(earlier.address) == slurm_conf.cluster_name()
+            )
             target = earlier if earlier and is_same else Target(kind, os.environ.get("SLURM_CONF", ""))
         origins = profiles.credit(layers, written, spec) if layers.origins else {}
         roots = self._storage(layers)[0]
-        return define(written, spec, target, roots, labels=labels, origins=origins, **choices._asdict(), **rest)
+        return define(
+            written,
+            spec,
+            target,
+            roots,
+            labels=labels,
+            origins=origins,
+            max_gpus=settings.max_gpus,
+            **choices._asdict(),
+            **rest,
+        )
 
     def layers(self, written: JobSpec, choices: EnvironmentChoices) -> Layers:
         key = (choices.profile, written.profile)
@@ -80,7 +95,7 @@ class DefinitionBuilder:
     def detected(self) -> str:
         """The name of the Profile that matches this machine."""
         needs_name = self._has_sbatch and any(each.spec.match.cluster_name for each in self._profiles.values())
-        host, cluster = os.uname(), site.settings().get("clustername", "") if needs_name else ""
+        host, cluster = os.uname(), slurm_conf.settings().get("clustername", "") if needs_name else ""
         machine = Match({}).replace(kernel_release=host.release, hostname=host.nodename, cluster_name=cluster)
         return profiles.detect(self._profiles, machine)
 
@@ -96,6 +111,8 @@ class DefinitionBuilder:
             yield (), "the rest back end needs a Profile with rest.url"
         if kind == "rest" and spec.slurm.sbatch_args:
             yield ("slurm", "sbatchArgs"), "slurmrestd cannot carry sbatch's arguments; use fields, or backend: slurm"
+        if kind == "rest" and isinstance(spec.resources.data.get(Resources.nodes.key), dict):
+            yield ("resources", "nodes"), "slurmrestd cannot carry a range of nodes; give a number, or backend: slurm"
         if kind == "local" and spec.uses_pyxis:
             yield ("container",), "Pyxis needs Slurm; use runtime: apptainer on the local back end"
         if kind == "local" and _is_for_a_cluster(spec) and not (definition.backend or layers.settings.backend):
@@ -125,7 +142,7 @@ class DefinitionBuilder:
 
 def _is_for_a_cluster(spec: JobSpec) -> bool:
     try:
-        return bool(spec.slurm.data or spec.resources.gpus_per_node or spec.resources.nodes > 1)
+        return bool(spec.slurm.data or spec.resources.gpus_per_node or spec.resources.nodes.max > 1)
     except ValueError:  # a placeholder, which could be any number
         return True
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 import tempfile
-import time
 
 from controller.apply.applier import Applied, Applier
 from controller.apply.apply_plan import Options
@@ -46,6 +45,7 @@ class GitSources:
             ("receive.advertisePushOptions", "true"),
             ("receive.fsckObjects", "true"),
             ("core.hooksPath", "hooks"),
+            ("gc.pruneExpire", "never"),  # a run's commit must outlast a forced push
         ):
             repository.run("config", *setting)
         kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
@@ -106,7 +106,7 @@ class GitSources:
     def _record(self, source: Source, **changes: str) -> None:
         changed = source._replace(**changes)  # type: ignore[arg-type]
         if changed != self._store.sources.get(source.name):
-            now, failed = time.time(), bool(changed.error)
+            now, failed = self._store.workspace.now(), bool(changed.error)
             news = ("Failed", changed.error) if failed else ("Applied", f"commit {changed.applied[:10]}")
             with self._store.writing():
                 self._store.sources.put(changed._replace(time=now))

@@ -15,13 +15,15 @@ from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 from controller.model.user import user_name
 from controller.node.launch import command
-from controller.node.supervise.slurm_allocation import srun_arguments
+from controller.node.launch.messages import TaskPlacement
+from controller.node.launch.srun import srun_arguments
 from controller.plan import sweeps
 from controller.plan.batches import Group
 from controller.plan.edits import DesiredJob
 from controller.protocol.budget import budgets
 from controller.protocol.codec import Doc
 from controller.protocol.placeholders import attempt_values
+from controller.protocol.records import Attempt
 from controller.reconcile.orders import compose
 
 
@@ -57,8 +59,8 @@ def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:
     order, batch = compose(Group((run,)), submission, runner_path(context.shared_dir.path), after, ())
     launch, in_pool = order.launch, definition.target.kind == "pool"
     values = run.values
-    values |= attempt_values(run.folder, 1, None, ("<first node>", 29500))
-    place = command.TaskPlacement(local_size=launch.tasks_per_node if launch.launcher == "srun" else 1)
+    values |= attempt_values(run.folder, Attempt(1, uuid="<run.uuid>"), ("<first node>", 29500))
+    place = TaskPlacement(local_size=launch.tasks_per_node if launch.launcher == "srun" else 1)
     hosts = ["<first node>", *(f"<node {number}>" for number in range(1, launch.nodes))]
     interface = "<default route's interface>" if launch.interface == "default-route" else launch.interface
     argv, changes = command.task_command(launch, order.policy, values, place, hosts, interface)
@@ -77,6 +79,7 @@ def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:
         },
         "setup": launch.setup or None,
         "command": argv,
+        "script": script[1] if (script := command.script_file(launch, values)) else None,
         "env": command.attempt_environment(launch, values) | changes | secrets,
         "files": {name: command.file_content(name, template, values) for name, template in launch.files.items()},
         "fromProfiles": definition.origins,

@@ -1,15 +1,15 @@
 """What a new run takes from the moment that it is made: the environment, and the code."""
 
 import os
-import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
+from controller.apply.environment import dropped_settings, job_environment
 from controller.model.definition import Definition, Origin, RunContext, digest
 from controller.model.errors import CtlError
 from controller.model.spec.program import Code
 from controller.model.user import user_name
-from controller.protocol import files
+from controller.protocol import files, slurm_conf
+from controller.protocol.limits import Limits
 from controller.protocol.shared_dir import SharedDir
 from controller.reconcile.folders import open_shared_dir
 from controller.sources import snapshot
@@ -17,24 +17,12 @@ from controller.sources.git import Repository
 from controller.sources.snapshot import Tree
 from controller.store.store import Store
 
-_KEPT = r"SLURM_CONF(_SERVER)?|SBATCH_(ACCOUNT|PARTITION|QOS)|GIT_SS[HL].*|CTL_(STATE|RUNNER_PYTHON)"
-_DROPPED = re.compile(
-    rf"(?!({_KEPT})$)((SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SACCT|SCANCEL|SINFO|PMIX?|OMPI_COMM|PET|TORCHELASTIC|SUBMITIT|GIT|CTL)_.*"
-    r"|(LOCAL_|NODE_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|_|PWD|OLDPWD|SHLVL)"
-)
-
 
 class Checkout(NamedTuple):
     """A commit that serves as the project root."""
 
     repository: Repository
     tree: Tree
-
-
-def job_environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """Less what describes the job, rank or git hook that ctl itself is run from."""
-    inside_job = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if "SLURM_JOB_ID" in environ else ()
-    return {name: value for name, value in environ.items() if not _DROPPED.fullmatch(name) and name not in inside_job}
 
 
 class RunContexts:
@@ -46,6 +34,7 @@ class RunContexts:
         self._checkout = checkout
         self._dry = dry
         self._environment = job_environment(os.environ)
+        self._limits = Limits.of_this_process()
         self._trees: dict[str, Tree] = {}
         self._made: dict[object, RunContext] = {}
 
@@ -54,7 +43,23 @@ class RunContexts:
         key = (origin.project, root, repr(code), secrets)
         if key not in self._made:
             self._made[key] = self._make(origin, code, secrets, SharedDir(root, self._store.workspace.tag))
-        return self._made[key]
+        return self._placed(self._made[key], definition)
+
+    def make_for_sweep(self, origin: Origin, trial: Definition, pool: Definition | None, root: str) -> RunContext:
+        return self.make(origin, trial._replace(target=pool.target) if pool else trial, root)
+
+    def _placed(self, context: RunContext, definition: Definition) -> RunContext:
+        """Add the cluster, and the shell's limits: those that sbatch would pass on, whichever process calls it."""
+        if definition.target.kind == "local":
+            return context._replace(limits=self._limits.soft(lambda _: True))
+        if dropped := dropped_settings(os.environ):
+            self.notes[f"{', '.join(dropped)} in this shell would override what ctl decides, so jobs do not get it"] = (
+                None
+            )
+        is_chosen = any(each.startswith("--propagate") for each in definition.spec.slurm.sbatch_args)
+        limits = self._limits.soft(lambda name: not is_chosen and slurm_conf.propagates_limit(name))
+        cluster = slurm_conf.cluster_name(definition.target.address) if definition.target.kind == "slurm" else ""
+        return context._replace(cluster=cluster, limits=limits)
 
     def tree(self, origin: Origin, code: Code | None) -> Tree | None:
         if code is None and not origin.source:

@@ -1,6 +1,5 @@
 """suspend, resume, retry, rerun and delete. Each records what is wanted; a pass then makes it so."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -68,7 +67,7 @@ class Steering:
                 for name in names:
                     kind, _, bare = name.partition("/")
                     word, runs, sweep = verb(self, self._selector.select([name]).subjects[0])
-                    events = [Event.about(time.time(), kind, bare, word.capitalize(), "by the user")]
+                    events = [Event.about(self._store.workspace.now(), kind, bare, word.capitalize(), "by the user")]
                     if runs or sweep:
                         store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
                     lines.append(f"{name} {word}")
@@ -76,7 +75,7 @@ class Steering:
 
     def context(self, subject: Run | Sweep) -> RunContext:
         if isinstance(subject, Sweep):
-            return self.contexts.make(subject.origin, subject.trial, subject.context.root)
+            return self.contexts.make_for_sweep(subject.origin, subject.trial, subject.pool, subject.context.root)
         owner = self._store.sweeps.get(subject.sweep) if subject.sweep else None
         return self.contexts.make((owner or subject).origin, subject.definition, subject.context.root)
 
@@ -158,7 +157,9 @@ class Steering:
         def placed(_: Definition, root: str) -> RunContext:
             return context._replace(root=root)
 
-        new = edits.replace(None, wanted, folders.fresh_home(self._store, wanted), "", placed, time.time()).run
+        new = edits.replace(
+            None, wanted, folders.fresh_home(self._store, wanted), "", placed, self._store.workspace.now()
+        ).run
         folders.point_to(wanted, new)
         return [edits.retired(run), new._replace(generation=run.generation + 1)]
 

@@ -62,7 +62,7 @@ def define_sweep(
         return SweepDefinitions(trial, None, promoted, notify)
     spool = SharedDir(trial.roots[0], tag).pool(name)
     written = _pool_job(spec.pool, trial.spec, _requests(spec, trial), spool)
-    pool = define(written, written, trial.target, trial.roots, labels=labels)
+    pool = define(written, written, trial.target, trial.roots, labels=labels, max_gpus=trial.max_gpus)
     in_pool = define(trial.written, trial.spec, Target("pool", spool), trial.roots, **trial.optional_fields)
     return SweepDefinitions(in_pool, pool, promoted, notify)
 
@@ -87,6 +87,13 @@ def check_pool(spec: SweepSpec, trial: Definition) -> Findings:
             yield ("template", *path), f"goes to the pool, which all trials share, so it cannot use {name}"
     for for_srun in filter(trial.spec.slurm.gives, (Slurm.mpi, Slurm.srun_args)):
         yield ("template", "slurm", for_srun.key), "cannot be used in a pool, where no srun starts the trials"
+    for path, is_given in (
+        (("resources", "nodes"), any(each.max_nodes for each in requests)),
+        (("resources", "minTime"), any(each.min_time for each in requests)),
+        (("restart", "memory"), trial.spec.restart.memory),
+    ):
+        if is_given:
+            yield ("template", *path), "cannot vary from start to start in a pool, whose slots are fixed"
     if trial.spec.uses_pyxis:
         yield (
             ("template", "container"),
@@ -144,7 +151,14 @@ def _pool_job(pool: Pool, trial: JobSpec, requests: Sequence[Request], spool: st
             resources=resources.data,
             slurm=trial.slurm.data,
             checkpoint=Checkpoint({}).replace(lead=None if lead is None else format_duration(lead + 2)).data,
-            restart=Restart({}).replace(timeouts="unlimited", errors=3, via=trial.restart.via).data,
+            restart=Restart({})
+            .replace(
+                timeouts="unlimited",
+                errors=3,
+                via=trial.restart.via,
+                requeue_delay=trial.restart.data.get(Restart.requeue_delay.key),
+            )
+            .data,
         )
         .without_nulls()
     )

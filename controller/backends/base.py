@@ -1,11 +1,12 @@
 """What ctl needs of a scheduler. tests/contract holds every back end to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from controller.model.config import Config
 from controller.model.definition import Target
 from controller.model.queue import Batch, QueueEntry, Reply
+from controller.model.resolve import Request
 
 
 class Backend(Protocol):
@@ -20,6 +21,14 @@ class Backend(Protocol):
 
     async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         """Given the last query's answer, so that an array can go as a whole. Raises Unanswered."""
+
+    async def update(self, jobs: Sequence[QueueEntry], request: Request) -> bool:
+        """Give waiting jobs the request's time, nodes, partition, QOS and account. Returns whether that was done."""
+        return False
+
+    async def shorten_holds(self, delays: Mapping[str, float]) -> None:
+        """Let these requeued jobs start after so many seconds, where the scheduler would hold them longer."""
+        return
 
     async def largest_array(self) -> int: ...
 

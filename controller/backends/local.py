@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 
+from controller.backends.base import Backend
 from controller.backends.script import install_runner
 from controller.model.config import Config
 from controller.model.errors import Unanswered, describe_os_error
@@ -20,7 +21,7 @@ from controller.protocol.spool import Spool, Table
 _SILENT_SECONDS = 120.0
 
 
-class SpoolBackend:
+class SpoolBackend(Backend):
     def __init__(self, path: str) -> None:
         self.spool = Spool(path)
 
@@ -37,9 +38,10 @@ class SpoolBackend:
     async def query(self) -> list[QueueEntry]:
         try:
             table, cancelled = self.spool.view()
+            abandoned = self._is_abandoned(table)
         except OSError as error:
             raise Unanswered(describe_os_error(error)) from None
-        abandoned, queue_entries = self._is_abandoned(table), []
+        queue_entries = []
         for batch, task, job in table.each():
             state, restarts = job.state, job.restarts
             if state == "RUNNING" and abandoned:  # as the next dispatcher will have it
@@ -70,7 +72,7 @@ class SpoolBackend:
         return Need(batch.request.nodes or 1, batch.request.cpus_per_node, batch.request.gpus_per_node)
 
     def _is_abandoned(self, table: Table) -> bool:
-        return time.time() - table.time > _SILENT_SECONDS
+        return any(job.state == "RUNNING" for _, _, job in table.each()) and self.spool.silence() > _SILENT_SECONDS
 
 
 class Local(SpoolBackend):

@@ -48,8 +48,11 @@ def init(directory: str, branch: str, path: str) -> None:
 @click.argument("path")
 def hook(stage: str, directory: str, branch: str, path: str) -> int:
     """The first stage can refuse a push, but only the second knows that git has taken it."""
-    commit = next((new for _, new, ref in map(str.split, sys.stdin) if ref == f"refs/heads/{branch}"), "")
-    if not commit.strip("0"):  # another branch, or this one's deletion
+    pushed = {ref: new for _, new, ref in map(str.split, sys.stdin) if new.strip("0")}
+    commit = pushed.get(f"refs/heads/{branch}")
+    if commit is None:
+        if stage == "post-receive" and any(ref.startswith("refs/heads/") for ref in pushed):
+            remark("note", f"stored, but nothing was applied: ctl follows only the branch {branch}")
         return 0
     options, source = _push_options(), Source(directory, directory, branch, path)
     gitops.enter_saved_environment(workspace(), directory)

@@ -1,7 +1,6 @@
 """get, describe, events and results."""
 
 import sys
-import time
 from collections.abc import Callable
 
 import click
@@ -44,7 +43,7 @@ def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) 
     if output in ("json", "yaml"):
         show_data()
         while watch:
-            _await_change(client)
+            client.driver.await_change()
             show_data()
     elif watch:
         _watch_listing(client, listing)
@@ -91,7 +90,7 @@ def events(words: tuple[str, ...], selector: str, output: str | None, watch: boo
         if not watch:
             return
         last = max(found, default=last)
-        _await_change(client)
+        client.driver.await_change()
 
 
 @command()
@@ -138,13 +137,6 @@ def _fresh_client() -> LocalClient:
     return client
 
 
-def _await_change(client: LocalClient, at_most: float = float("inf")) -> None:
-    revision, end = client.revision, time.monotonic() + at_most
-    while client.revision == revision and time.monotonic() < end:
-        time.sleep(0.5)
-        client.driver.refresh(fresh_for=30)
-
-
 def _watch_listing(client: LocalClient, listing: Callable[[], str]) -> None:
     if sys.stdout.isatty():
         from controller.cli.live import live
@@ -152,7 +144,7 @@ def _watch_listing(client: LocalClient, listing: Callable[[], str]) -> None:
         with live() as show:
             while True:
                 show(listing())
-                _await_change(client, 1)
+                client.driver.await_change(2)
     shown: set[tuple[str, ...]] = set()
     while True:  # in a pipe, a row is printed again when its name, phase or progress changes
         rows = {
@@ -162,4 +154,4 @@ def _watch_listing(client: LocalClient, listing: Callable[[], str]) -> None:
         for key in (key for key in rows if key not in shown):
             click.echo(rows[key])
         shown = set(rows)
-        _await_change(client)
+        client.driver.await_change()

@@ -167,3 +167,5 @@ def _rendered_lines(item: Doc) -> Iterator[str]:
         yield from (f"# {name}:", *(f"#   {line}" for line in content.splitlines()))
     yield f"cd {shlex.quote(item['workingDir'])}"
     yield from filter(None, (item["setup"], shlex.join(item["command"])))
+    if item["script"]:
+        yield from ("# where the script is:", *(f"#   {line}" for line in item["script"].splitlines()))

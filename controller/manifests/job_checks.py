@@ -1,5 +1,6 @@
 """What the schema cannot see: how a Job's fields fit together, once Profiles have had their say."""
 
+import os
 import re
 from collections.abc import Container, Iterator, Sequence
 
@@ -13,15 +14,15 @@ from controller.model.spec.policy import Checkpoint, Notify
 from controller.protocol import shell
 from controller.protocol.codec import Doc
 from controller.protocol.placeholders import RANK_NAMES, script_index
-from controller.protocol.values import PLACEHOLDER, param_values, placeholders
+from controller.protocol.values import PLACEHOLDER, fill_words, param_values, placeholders, spread_values
 
 Findings = Iterator[tuple[Path, str]]
 
 # The placeholders that become known at each stage. Params are known from the first.
 _KNOWN_FROM = {
     Stage.SUBMISSION: ("user",),
-    Stage.RUN: ("job.name", "run.id", "run.dir", "nodes", "worldSize", "workingDir"),
-    Stage.ATTEMPT: ("attempt", "checkpoint", "initFile", "initUrl", "masterAddr", "masterPort"),
+    Stage.RUN: ("job.name", "run.id", "run.dir", "run.firstJobId", "nodes", "worldSize", "workingDir"),
+    Stage.ATTEMPT: ("attempt", "checkpoint", "initFile", "initUrl", "masterAddr", "masterPort", "run.uuid"),
     Stage.TASK: RANK_NAMES,
 }
 _OWNED = {
@@ -67,6 +68,23 @@ def likely_mistakes(spec: JobSpec) -> Iterator[str]:
         if name in spec.params:
             yield f"{slip} reaches the program as it is; a placeholder is written ${{{{ params.{name} }}}}"
 
+    placed = spec.resources.without(
+        *(field for field in Resources.fields().values() if "${{" in str(spec.resources.data.get(field.key)))
+    )
+    starts_tasks = re.search(
+        r"\b(srun|mpirun|mpiexec|torchrun|deepspeed|accelerate)\b|torch\.distributed", str(spec.command)
+    )
+    if not spec.launcher and spec.command and placed.tasks_per_node > 1 and not starts_tasks and not spec.interpreter:
+        yield (
+            f"only one copy will run, although tasksPerNode is {placed.tasks_per_node}; set launcher: srun to start "
+            f"them all"
+        )
+    if spec.launcher == "torchrun" and placed.tasks_per_node == 1 < placed.gpus_per_node:
+        yield (
+            f"under torchrun, tasksPerNode: 1 starts one worker for {placed.gpus_per_node} GPUs; remove it to get "
+            f"one for each"
+        )
+
 
 def owned_flag(field: str, argument: str) -> str:
     """Why ctl keeps this argument for itself, if it does."""
@@ -90,8 +108,18 @@ def _program(spec: JobSpec) -> Findings:
     if is_one_word and command and " " in PLACEHOLDER.sub("", command[0]) and command[0][0] != "/":
         remedy = "put commas between the words, or drop the brackets"
         yield ("command",), f"is a list of one word with spaces in it; {remedy}"
+    if spec.interpreter and not isinstance(command, str):
+        yield ("interpreter",), "is for a command that is a script"
+    elif isinstance(command, str) and "${{" in command and not _is_shell(spec.interpreter):
+        yield ("command",), "can hold placeholders only under sh, bash or zsh; pass them in env or args"
+    if spec.args and not command:
+        yield ("args",), "is for a command; put them in python.args instead"
     for name in spec.secrets.keys() & spec.env.keys():
         yield ("env", name), "is also in secrets; keep one"
+
+
+def _is_shell(interpreter: Sequence[str]) -> bool:
+    return not interpreter or any(re.fullmatch(r"(ba|da|z|k)?sh", os.path.basename(word)) for word in interpreter[:3])
 
 
 def _policy(spec: JobSpec) -> Findings:
@@ -99,11 +127,21 @@ def _policy(spec: JobSpec) -> Findings:
         path = ("checkpoint", "resumeArgs")
         if spec.python:
             yield path, 'is for a command; put "${{ checkpoint }}" in python.args instead'
-        elif isinstance(spec.command, str) and not re.search(r"\$\{?[@*1]", spec.command):
+        elif (
+            isinstance(spec.command, str) and _is_shell(spec.interpreter) and not re.search(r"\$\{?[@*1]", spec.command)
+        ):
             yield path, 'would never reach the program; put "$@" in the script, where they belong'
     if spec.liveness and not spec.liveness.silent_for:
         yield ("liveness", "silentFor"), "is required, and must be more than zero"
     yield from check_notify(spec.notify)
+    if spec.restart.memory and (
+        not spec.resources.memory_fields
+        or "${{" in repr([spec.resources.data[each.key] for each in spec.resources.memory_fields])
+    ):
+        yield (
+            ("restart", "memory"),
+            "needs a plain amount in resources.memory, memoryPerGpu or memoryPerCpu to start from",
+        )
     for at, rule in enumerate(spec.restart.rules):
         if bool(rule.exit_codes) == bool(rule.log_matches):
             yield ("restart", "rules", at), "needs either exitCodes or logMatches"
@@ -117,8 +155,15 @@ def check_notify(notify: Notify | None) -> Findings:
 def _idle_fields(spec: JobSpec) -> Findings:
     """Find the fields that would do nothing. A Profile may give them, since they are meant for other Jobs too."""
     checkpoint, needs_path = spec.checkpoint or Checkpoint({}), "needs checkpoint.path, to say what a checkpoint is"
+    if spec.budget.gpu_hours and not spec.resources.gives(Resources.gpus_per_node):
+        yield ("budget", "gpuHours"), "needs resources.gpusPerNode, by which GPU-hours are counted"
     if not checkpoint.path:
-        needy = (Checkpoint.complete_when, Checkpoint.incomplete_when, Checkpoint.order_by, Checkpoint.resume_args)
+        needy = (
+            Checkpoint.complete_when,
+            Checkpoint.incomplete_when,
+            Checkpoint.order_by,
+            *([] if checkpoint.from_ else [Checkpoint.resume_args]),
+        )
         yield from ((("checkpoint", field.key), needs_path) for field in needy if checkpoint.gives(field))
         if spec.retain.checkpoints:
             yield ("retain", "checkpoints"), needs_path
@@ -143,16 +188,21 @@ def _owned_flags(spec: JobSpec) -> Findings:
 
 def _placeholders(spec: JobSpec, params: tuple[str, ...]) -> Findings:
     stages = {name: stage for stage, names in _KNOWN_FROM.items() for name in names}
-    stages |= dict.fromkeys(params, Stage.SUBMISSION) | {f"after.{name}.dir": Stage.RUN for name in spec.after}
+    stages |= dict.fromkeys(params, Stage.SUBMISSION) | {f"after.{name}.dir": Stage.RUN for name in spec.after_names}
+    stages |= dict.fromkeys(("...flags", "...overrides", *(f"...{name}" for name in params)), Stage.TASK)
     for path, name in placeholders(spec.data):
         filled_at = next(filter(None, (field.filled_at for field in JobSpec.fields_along(path))), None)
         shown = "${{ " + name + " }}"
         if filled_at is None:
             yield path, f"takes no placeholders, so {shown} would stay as it is"
+        elif name.startswith("...") and path[0] not in ("command", "args") and path[:2] != ("checkpoint", "resumeArgs"):
+            yield path, f"{shown} stands for several arguments, so it belongs in command or args"
         elif name in ("rank", "localRank") and spec.launcher == "torchrun":
             yield path, f"torchrun gives out the ranks, so {shown} is not known; read $RANK or $LOCAL_RANK"
         elif name not in stages:
-            known = [each for each, stage in stages.items() if stage <= filled_at]
+            known = [
+                each for each, stage in stages.items() if stage <= filled_at and (each[0] == ".") == (name[:1] == ".")
+            ]
             yield path, f"unknown placeholder {shown}" + suggestion(name, known, otherwise=_remedy(name, known))
         elif stages[name] > filled_at or (name,) == path == ("workingDir",):
             yield path, f"{shown} is not known yet when this field is used"
@@ -165,24 +215,36 @@ def _remedy(unknown: str, known: list[str]) -> str:
 
 
 def _scripts(spec: JobSpec, points: Sequence[Doc]) -> Findings:
-    command = spec.command
+    """Find placeholders that cannot be filled in where they stand."""
+    words, command = [*spec.args, *(spec.checkpoint.resume_args if spec.checkpoint else ())], spec.command
     if isinstance(command, list):
         at = script_index(command)
-        command = None if at is None else command[at]
-    for field, script in (("command", command), ("setup", spec.setup), ("taskSetup", spec.task_setup)):
-        if not script or "${{" not in script:
-            continue
-        try:
-            # Only arithmetic cares what a value is.
-            for point in points if "((" in script else points[:1]:
-                values = dict.fromkeys(PLACEHOLDER.findall(script), 0)
-                shell.bind(script, values | param_values({**spec.params, **point}))
-        except shell.Unbindable as error:
-            yield (field,), str(error)
+        words, command = (
+            [*words, *(word for each, word in enumerate(command) if each != at)],
+            None if at is None else command[at],
+        )
+    spreading = [word for word in words if "${{ ..." in re.sub(r"\{\{\s*", "{{ ", word)]
+    if any(not PLACEHOLDER.fullmatch(word) for word in spreading):
+        yield ("command",), "a placeholder with three dots must be a word of its own"
+        return
+    scripts = {"command": command, "setup": spec.setup, "taskSetup": spec.task_setup, "teardown": spec.teardown}
+    for field, script in scripts.items():
+        script, lists = script or "", spreading if field == "command" else []
+        names = PLACEHOLDER.findall(script)
+        # Only arithmetic and lists care what a value is.
+        for point in points if "((" in script or "..." in script or lists else points[: bool(names)]:
+            params = {**spec.params, **point}
+            values = {name: 0 for name in names if name[0] != "."} | param_values(params) | spread_values(params)
+            try:
+                shell.bind(script, values)
+                fill_words(lists, values)
+            except ValueError as error:
+                yield (field,), str(error)
+                break
 
 
 def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
-    kinds = [key for key, field in Resources.fields().items() if field.group and spec.resources.gives(field)]
+    kinds = [field.key for field in spec.resources.memory_fields]
     if len(kinds) > 1:
         yield ("resources", kinds[1]), f"cannot go with {kinds[0]}; keep one"
     for point in distinct_placements(spec, points):
@@ -191,7 +253,9 @@ def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
         except ValueError as error:
             yield ("resources",), str(error)
             continue
-        if spec.checkpoint and 0 < request.time <= (spec.checkpoint.lead or 0):
+        if request.min_time and not request.min_time <= request.time:
+            yield ("resources", "minTime"), "needs resources.time, and must not be longer"
+        if spec.checkpoint and 0 < (request.min_time or request.time) <= (spec.checkpoint.lead or 0):
             yield ("checkpoint", "lead"), "must be shorter than resources.time, or the program is warned as it starts"
 
 

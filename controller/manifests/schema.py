@@ -1,7 +1,5 @@
 """The pydantic models that validate specs and give their JSON Schema. All are made from model/spec."""
 
-import functools
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import pydantic
@@ -11,15 +9,21 @@ from controller.model.spec.fields import Block, Kind
 _STRICT = pydantic.ConfigDict(extra="forbid", defer_build=True)
 
 
-def _model_of(block: type[Block]) -> type[pydantic.BaseModel]:
+_models: dict[type[Block], type[pydantic.BaseModel]] = {}
+
+
+def model_of(block: type[Block]) -> type[pydantic.BaseModel]:
+    if block not in _models:
+        _models[block] = _build(block)
+    return _models[block]
+
+
+def _build(block: type[Block]) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {}
     for key, field in block.fields().items():
         details = pydantic.Field(... if field.required else None, alias=key, description=field.description)
         fields[field.name] = (_annotation(field.kind, takes_null=not field.required), details)
     return pydantic.create_model(block.__name__, __config__=_STRICT, __doc__=block.__doc__, **fields)
-
-
-model_of: Callable[[type[Block]], type[pydantic.BaseModel]] = functools.cache(_model_of)
 
 
 def _annotation(kind: Kind[Any], *, takes_null: bool = False) -> Any:

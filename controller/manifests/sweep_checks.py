@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+from collections.abc import Iterator
 
 from controller.manifests.job_checks import Findings
 from controller.manifests.problems import Path
@@ -27,15 +28,24 @@ def check_size(spec: SweepSpec) -> Findings:
     for name, values in spec.grid.items():
         if not values:
             yield ("grid", name), "has no values"
+    for name, steps in spec.ranges.items():
+        if not 0 < steps.size <= MOST_POINTS:
+            yield ("ranges", name), f"has {steps.size:,} values, and must have from 1 to {MOST_POINTS:,}"
+
+
+def likely_sweep_mistakes(spec: SweepSpec) -> Iterator[str]:
+    for name, values in spec.grid.items():
+        if len(values) == 1 and isinstance(values[0], dict) and {"min", "max", "from", "to"} & values[0].keys():
+            yield f"grid.{name} is one value, a map; to vary it between two ends, put it under ranges or search.space"
 
 
 def sample_points(spec: SweepSpec, template: JobSpec) -> list[Doc]:
     """Return few points that still hold every value of every param, and every combination that decides resources."""
-    axes = {**spec.grid, **{name: (ends.min, ends.max) for name, ends in spec.search.space.items()}}
+    axes = {**spec.axes, **{name: (ends.min, ends.max) for name, ends in spec.search.space.items()}}
     first = {name: values[0] for name, values in axes.items()}
     placing = {name: axes[name] for name in template.placement_params if name in axes}
     combinations = list(itertools.islice(itertools.product(*placing.values()), 1000))
-    bases = spec.points or ({},)
+    bases = spec.base_points or ({},)
     crossed = [{**base, **first, **dict(zip(placing, each, strict=True))} for base in bases for each in combinations]
     return crossed + [{**bases[0], **first, name: value} for name, values in axes.items() for value in values[1:]]
 
@@ -53,21 +63,21 @@ def check_sweep(spec: SweepSpec, template: JobSpec) -> Findings:
 
 
 def _params(spec: SweepSpec, template: JobSpec) -> Findings:
-    used = {name.split(".")[1] for _, name in placeholders(template.data) if name.startswith("params.")}
+    found = {name.removeprefix("...") for _, name in placeholders(template.data)}
+    used = {name.split(".")[1] for name in found if name.startswith("params.")}
     sources: dict[str, list[Path]] = {
-        name: [("points", at, name)] for at, point in enumerate(spec.points) for name in point
+        name: [("points", at, name)] for at, point in spec.points.items() for name in point
     }
-    for name in spec.grid:
-        sources.setdefault(name, []).append(("grid", name))
-    for name in spec.search.space:
-        sources.setdefault(name, []).append(("search", "space", name))
+    for path, names in ((("grid",), spec.grid), (("ranges",), spec.ranges), (("search", "space"), spec.search.space)):
+        for name in names:
+            sources.setdefault(name, []).append((*path, name))
     if not sources:
         yield (), "has nothing to vary; give grid, points or search.space"
     overrides: dict[str, list[Path]] = {
         name: [("promote", "params", name)] for name in (spec.promote.params if spec.promote else ())
     }
     for name, paths in (*sources.items(), *overrides.items()):
-        if name not in used:
+        if name not in used and not found & {"flags", "overrides"}:
             remedy = "use ${{ params." + name + " }} in it, or remove this"
             yield (
                 paths[0],
@@ -75,11 +85,14 @@ def _params(spec: SweepSpec, template: JobSpec) -> Findings:
             )
         if len(paths) > 1:
             yield paths[1], f"is also in {paths[0][0]}; keep one"
-    for path, values in ((("points",), spec.points), *((("grid", name), values) for name, values in spec.grid.items())):
+    for where, values in (
+        (("points",), spec.base_points),
+        *((("grid", name), values) for name, values in spec.grid.items()),
+    ):
         seen: set[str] = set()
         for at, value in enumerate(values):
             if (mark := digest(value)) in seen:
-                yield (*path, at), f"{text(value)} is listed twice; to repeat a trial, vary a seed"
+                yield (*where, at), f"{text(value)} is listed twice; to repeat a trial, vary a seed"
             seen.add(mark)
 
 

@@ -4,10 +4,11 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from controller.model.spec.fields import POLICY, WHAT_RUNS, WHERE_IT_RUNS
+from controller.model.spec.fields import POLICY
 from controller.model.spec.job import JobSpec
 from controller.model.spec.profile import ProfileSpec
 from controller.protocol.codec import Doc
+from controller.protocol.limits import Limits
 from controller.protocol.shared_dir import SharedDir
 
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -46,6 +47,7 @@ class Definition(NamedTuple):
     backend: str = ""  # asked for by $CTL_BACKEND
     origins: Doc = {}  # which Profile gave which field
     parallel: int = 0  # a sweep's maxParallel
+    max_gpus: int = 0  # its Profile's
 
     @property
     def optional_fields(self) -> Doc:
@@ -59,9 +61,8 @@ class Definition(NamedTuple):
 def define(written: JobSpec, spec: JobSpec, target: Target, roots: tuple[str, ...], **rest: Any) -> Definition:
     """Return the definition with its digests. `rest` are its optional fields."""
     # Only what the user wrote counts as what runs, so that no default, Profile or upgrade can cause a rerun.
-    work = digest({key: value for key, value in written.given(WHAT_RUNS).items() if value not in (None, {})})
-    placement = spec.without(JobSpec.profile).given(WHAT_RUNS, WHERE_IT_RUNS)
-    shape = digest(placement, (target.kind, target.address), rest.get("parallel", 0))
+    work = digest(written.work)
+    shape = digest(spec.placement, (target.kind, target.address), rest.get("parallel", 0))
     identity = digest(written.data, spec.data, target, roots, {name: value for name, value in rest.items() if value})
     return Definition(identity, written, spec, target, roots, work, shape, digest(spec.given(POLICY)), **rest)
 
@@ -76,6 +77,8 @@ class RunContext(NamedTuple):
     environment: str  # the file that holds it
     snapshot: str = ""
     commit: str = ""
+    cluster: str = ""  # the one that the run belongs to
+    limits: Limits = Limits()
 
     @property
     def shared_dir(self) -> SharedDir:

@@ -12,4 +12,5 @@ class LastPass(NamedTuple):
     answered: float = 0
     failure: str = ""
     unreadable: tuple[str, ...] = ()
+    elsewhere: tuple[str, ...] = ()  # the other clusters that have unfinished runs here
     estimates: Doc = {}  # when Slurm expects to start each waiting job, by token

@@ -1,6 +1,6 @@
 """From a spec to what each party needs: a Request for the scheduler, a Launch and a Policy for the runner."""
 
-from collections.abc import Mapping
+import math
 from typing import NamedTuple, TypeVar
 
 from controller.model.definition import Definition, RunContext
@@ -41,20 +41,33 @@ class Request(NamedTuple):
     segment: int = 0
     extra: tuple[str, ...] = ()
     requeue: bool = True
+    max_nodes: int = 0  # for a range, of which `nodes` is the least
+    min_time: float = 0
+    min_cpus: int = 0  # on each node
+    gpu_option: str = "gpus-per-node"
+
+    @property
+    def most_gpus(self) -> int:
+        return (self.max_nodes or self.nodes or 1) * self.gpus_per_node
 
     @property
     def cpus_per_node(self) -> int:
-        return (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
+        return max((self.tasks_per_node or 1) * (self.cpus_per_task or 1), self.min_cpus)
 
 
-def request(spec: JobSpec, point: Doc, user: str) -> Request:
-    spec = spec.placed(point, user)
+def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Request:
+    """Return what to ask for, given how often the run has run out of memory."""
+    spec, min_cpus = spec.placed(point, user), 0
+    restart, amounts = spec.restart, memory_amounts(spec)
     resources, slurm = spec.resources, spec.slurm
     tasks, gpus, cpus = resources.tasks_per_node, resources.gpus_per_node, resources.cpus_per_task
     if spec.effective_launcher == "srun":
         tasks = tasks or gpus
     elif spec.effective_launcher == "torchrun":  # one task a node, with the CPUs of all its workers
-        tasks, cpus = 1, cpus * (tasks or gpus or 1)
+        workers = tasks or gpus or 1
+        # Unlike --cpus-per-task, --mincpus leaves a site's DefCpuPerGPU to give more.
+        tasks, cpus, min_cpus = 1, cpus * workers, workers if workers > 1 and not cpus else 0
+    grown = {field.name: amounts[min(out_of_memory, len(amounts) - 1)] for field in resources.memory_fields if amounts}
     return _by_name(
         Request,
         resources,
@@ -63,13 +76,29 @@ def request(spec: JobSpec, point: Doc, user: str) -> Request:
         cpus_per_task=cpus,
         mail_user=slurm.mail.user,
         mail_on=slurm.mail.on if slurm.mail.data else (),
-        segment=_segment(slurm.segment, resources.nodes, gpus or resources.tasks_per_node),
+        nodes=resources.nodes.min,
+        max_nodes=resources.nodes.max if resources.nodes.max > resources.nodes.min else 0,
+        min_cpus=min_cpus,
+        **grown,
+        segment=_segment(slurm.segment, resources.nodes.min, gpus or resources.tasks_per_node),
         extra=slurm.sbatch_args,
-        requeue=spec.restart.via == "requeue",
+        # Also under `via: resubmit`, since a node that can neither start a job nor requeue it cancels it.
+        requeue=restart.via == "requeue" or (restart.preemptions, restart.node_failures) != (0, 0),
     )
 
 
-def launch(definition: Definition, context: RunContext, point: Doc, after: Mapping[str, str]) -> Launch:
+def memory_amounts(spec: JobSpec) -> list[int]:
+    """Return the amounts that `restart.memory` asks for in turn, or none if it is not set."""
+    growth, fields = spec.restart.memory, spec.resources.memory_fields
+    if not growth or not fields or growth.factor <= 1:
+        return []
+    amounts = [getattr(spec.resources, fields[0].name)]
+    while 0 < amounts[-1] < growth.max:
+        amounts.append(min(math.ceil(amounts[-1] * growth.factor), growth.max))
+    return amounts
+
+
+def launch(definition: Definition, context: RunContext, point: Doc) -> Launch:
     spec = definition.spec.placed(point, context.user)
     resources, slurm, container = spec.resources, spec.slurm, spec.container
     return _by_name(
@@ -83,9 +112,12 @@ def launch(definition: Definition, context: RunContext, point: Doc, after: Mappi
         launcher=spec.effective_launcher,
         python=spec.python and spec.python.data,
         secrets={name: secret.file for name, secret in spec.secrets.items()},
-        after=dict(after),
+        after={},
+        limits=context.limits,
+        commit=context.commit,
+        first_checkpoint=spec.checkpoint.from_ if spec.checkpoint else "",
         container=container and _by_name(Container, container, runtime=container.effective_runtime),
-        nodes=resources.nodes or 1,
+        nodes=resources.nodes.min or 1,
         tasks_per_node=resources.tasks_per_node or resources.gpus_per_node or 1,
         srun_args=(*([f"--mpi={slurm.mpi}"] if slurm.mpi else []), *slurm.srun_args),
     )
@@ -105,6 +137,9 @@ def policy(definition: Definition) -> Policy:
         timeouts=restart.timeouts if restart.gives(Restart.timeouts) else timeouts,
         rules=tuple(_by_name(Rule, rule) for rule in restart.rules),
         requeue=restart.via == "requeue",
+        in_place=restart.in_place if restart.gives(Restart.in_place) else bool(checkpoint) and restart.via == "requeue",
+        memory_increases=len(memory_amounts(spec)[1:]),
+        gpu_hours=spec.budget.gpu_hours,
         liveness=spec.liveness and _by_name(Liveness, spec.liveness),
     )
 

@@ -7,9 +7,9 @@ from controller.model import resolve
 from controller.model.definition import Definition, Origin, RunContext, Target
 from controller.model.queue import WAITING, QueueEntry
 from controller.model.spec.job import JobSpec
-from controller.protocol.budget import Verdict
+from controller.protocol.budget import Verdict, out_of_memory
 from controller.protocol.codec import Doc
-from controller.protocol.order import Entry
+from controller.protocol.order import Entry, Launch
 from controller.protocol.phases import OVER, Phase
 from controller.protocol.placeholders import run_values
 from controller.protocol.records import Attempt
@@ -41,6 +41,10 @@ class Submission(NamedTuple):
     missing_since: float | None = None  # from the queue, or ended there with its records yet to show
     stop_time: float | None = None
     cancelled: bool = False  # by us
+    was_unwatched: bool = False  # it went missing while no controller looked, so Slurm may have run and forgotten it
+    idle_since: float | None = None  # when it was first seen still running, although its attempt had ended
+    hold_checked: int = 0  # the last requeue whose hold we have tried to shorten
+    updatable_to: str = ""  # a shape that Slurm can give the job while it waits
 
     @property
     def is_waiting(self) -> bool:
@@ -143,8 +147,33 @@ class Run(NamedTuple):
         return unsettled or self.submission is not None or self.observed != self.generation or self.purge
 
     @property
+    def started_params(self) -> Doc | None:
+        """The params that its attempts have had, where a Profile's defaults would now give it others."""
+        last = self.attempts[-1] if self.attempts else None
+        is_same_work = last is not None and last.work == self.definition.work and last.params is not None
+        return (
+            last.params
+            if last and is_same_work and last.params != {**self.definition.spec.params, **self.point}
+            else None
+        )
+
+    @property
     def params(self) -> Doc:
-        return {**self.definition.spec.params, **self.point}
+        started = self.started_params
+        return {**self.definition.spec.params, **self.point} if started is None else started
+
+    @property
+    def request(self) -> resolve.Request:
+        return resolve.request(self.definition.spec, self.params, self.context.user, out_of_memory(self.attempts))
+
+    @property
+    def launch(self) -> Launch:
+        """How it is started, with as many nodes as it was last granted."""
+        launch = resolve.launch(self.definition, self.context, self.params)
+        launch = (
+            launch._replace(nodes=len(self.attempts[-1].nodes)) if self.attempts and self.attempts[-1].nodes else launch
+        )
+        return launch._replace(after={name: f"<folder of {name}>" for name in self.after})
 
     @property
     def written(self) -> JobSpec:
@@ -156,15 +185,16 @@ class Run(NamedTuple):
 
     @property
     def values(self) -> Doc:
-        """The placeholders that are the same for every attempt. Other Jobs' folders are not known here."""
-        launch = resolve.launch(
-            self.definition, self.context, self.point, {name: f"<folder of {name}>" for name in self.after}
-        )
-        return run_values(launch, Entry(self.id, self.job, self.point), self.folder)
+        """The values of the placeholders that are the same for every attempt."""
+        return run_values(self.launch, Entry(self.id, self.job, params=self.params), self.folder)
 
     @property
     def after(self) -> list[str]:
-        return list(self.definition.spec.after)
+        return self.definition.spec.after_names
+
+    def belongs_elsewhere(self, cluster: str) -> bool:
+        """Return whether it is known to belong to another cluster than this."""
+        return bool(cluster and self.context.cluster) and cluster != self.context.cluster
 
     def edited(self, **changes: object) -> "Run":
         return self._replace(generation=self.generation + 1, **changes)  # type: ignore[arg-type]
@@ -178,8 +208,11 @@ class Event(NamedTuple):
     message: str
     sweep: str = ""
     warning: bool = False
+    actor: str = ""  # the person who caused it, and for a push, the commit
 
     @classmethod
-    def about(cls, time: float, kind: str, name: str, reason: str, message: str, *, warning: bool = False) -> "Event":
+    def about(
+        cls, time: float, kind: str, name: str, reason: str, message: str, *, warning: bool = False, actor: str = ""
+    ) -> "Event":
         """For anything but a sweep's member, whose events name the sweep too."""
-        return cls(time, kind, name, reason, message, name if kind == "sweep" else "", warning)
+        return cls(time, kind, name, reason, message, name if kind == "sweep" else "", warning, actor)

@@ -62,18 +62,22 @@ class Sweep(NamedTuple):
 
 
 def grid_size(spec: SweepSpec) -> int:
-    return (len(spec.points) or 1) * math.prod(map(len, spec.grid.values()))
+    return (len(spec.base_points) or 1) * math.prod(
+        [*map(len, spec.grid.values()), *(each.size for each in spec.ranges.values())]
+    )
 
 
 def grid_points(spec: SweepSpec) -> Iterator[Doc]:
-    for point in spec.points or [{}]:
-        for values in itertools.product(*spec.grid.values()):
-            yield {**point, **dict(zip(spec.grid, values, strict=True))}
+    for point in spec.base_points or [{}]:
+        for values in itertools.product(*spec.axes.values()):
+            yield {**point, **dict(zip(spec.axes, values, strict=True))}
 
 
-def trial_name(sweep: str, point: Doc) -> str:
+def trial_name(sweep: str, point: Doc, spec: SweepSpec | None = None) -> str:
     """It depends on this point alone, so no other edit to the sweep can rename the trial."""
-    words = "-".join(f"{key}-{text(point[key])}" for key in sorted(point))
+    name = spec.point_name(point) if spec else ""
+    named = spec.points[name] if spec and name else {}
+    words = "-".join(filter(None, (name, *(f"{key}-{text(point[key])}" for key in sorted(point) if key not in named))))
     stem = f"{sweep}-{_UNSAFE.sub('-', words.lower())}".replace("--", "-").rstrip("-")
     mark = digest(sweep, point)
     # Where the params had to be cut, the digest alone must tell the trials apart.

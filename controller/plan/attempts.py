@@ -37,8 +37,18 @@ def absorb(run: Run, records: Records) -> Run:
     cancelled = (
         run.verdict is not None and run.verdict.phase == Phase.CANCELLED and closed[-1].number <= run.last_number
     )
-    epoch = max(run.epoch, closed[-1].epoch)
+    # After --keep-run, a success under the spec before is only where the new one starts from.
+    outdated = (each.number for each in closed if each.outcome is Outcome.SUCCEEDED and _did_other_work(run, each))
+    epoch = max(run.epoch, closed[-1].epoch, *outdated)
+    if closed[-1].outcome is None and closed[-1].cluster and run.submission is None:
+        run = run._replace(context=run.context._replace(cluster=closed[-1].cluster))
     return run._replace(checked=True, attempts=closed, epoch=epoch, verdict=run.verdict if cancelled else None)
+
+
+def _did_other_work(run: Run, attempt: Attempt) -> bool:
+    own = run.submission
+    work = attempt.work or (own.work if own and own.token == attempt.token else "")  # an older runner does not say
+    return work not in ("", run.definition.work)
 
 
 def close(attempt: Attempt, outcome: Outcome, now: float) -> Attempt:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from controller.model.run import Role, Run
+from controller.protocol.budget import out_of_memory
 from controller.protocol.values import text
 
 _FIRST_PROBE, _LAST_PROBE = 30.0, 300.0
@@ -72,7 +73,8 @@ def _arrays(trials: Sequence[Run], largest: int) -> list[tuple[Run, ...]]:
     alike: dict[object, list[Run]] = {}
     for run in trials:
         names = run.definition.spec.placement_params
-        key = (run.definition.id, run.context, *(text(run.point.get(name)) for name in names))
+        placing = (text(run.params.get(name)) for name in names)
+        key = (run.definition.id, run.context, out_of_memory(run.attempts), *placing)
         alike.setdefault(key, []).append(run)
     return [tuple(runs[at : at + largest]) for runs in alike.values() for at in range(0, len(runs), largest)]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from controller.model.definition import Definition, Origin, RunContext, digest
 from controller.model.run import Role, Run
 from controller.model.spec.fields import POLICY, WHERE_IT_RUNS
+from controller.plan import queue_edits
 from controller.protocol.codec import Doc
 from controller.protocol.phases import OVER, Phase, Reason
 
@@ -34,7 +35,8 @@ class Effect(StrEnum):
     NONE = "unchanged"
     NEW = "a new run"
     IN_PLACE = "in place"
-    MOVED = "the same run; a queued submission is replaced, a running one changes at its next attempt"
+    MOVED = "the same run; a queued job is replaced and loses its place, and a running one changes at its next attempt"
+    UPDATED = "the same run; a queued job is edited and keeps its place, and a running one changes at its next attempt"
     RETRIED = "the same run tries again"
     REPLACED = "a new run in a new folder; the old files stay"
     RESTARTED = "the present run is stopped, and a new one starts in a new folder"
@@ -78,6 +80,12 @@ def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: 
     if old.is_same_as(new) and suspended == present.suspended:
         return Edit(Effect.NONE, run)
     run = run.edited(definition=new, suspended=suspended)
+    if run.attempts and run.attempts[-1].params is None:  # an older runner did not record them
+        run = run._replace(
+            attempts=(*run.attempts[:-1], run.attempts[-1]._replace(params=present.params, work=old.work))
+        )
+    if present.submission and old.shape != new.shape and queue_edits.keeps_place(present, new):
+        return Edit(Effect.UPDATED, run._replace(submission=present.submission._replace(updatable_to=new.shape)))
     if present.phase is Phase.FAILED and not present.collected:
         # Nothing has run of a submission that was rejected, so a Profile's edit may try it again too.
         has_moved = old.written.given(WHERE_IT_RUNS) != new.written.given(WHERE_IT_RUNS)
@@ -94,11 +102,13 @@ def replace(
     """For a new Job, or one whose work has changed."""
     if present is None:
         return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _run_at(wanted, home, context, now))
+    # Only the flag continues a run that has succeeded. `onChange` leaves it alone.
+    ended = (Phase.FAILED, Phase.CANCELLED, *([Phase.SUCCEEDED] if choice == KEEP_RUN else []))
     choice = choice or wanted.definition.spec.on_change
     under_way = is_under_way(present)
     if under_way and not choice:
         return Edit(Effect.UNDECIDED, present)
-    resumable = under_way or (present.phase in (Phase.FAILED, Phase.CANCELLED) and not present.collected)
+    resumable = under_way or (present.phase in ended and not present.collected)
     asked = wanted.definition.spec.suspend
     suspended = present.suspended if asked is None else asked
     if choice == KEEP_RUN and resumable:

@@ -33,7 +33,7 @@ def run_events(before: Run, after: Run, now: float) -> Iterator[Event]:
     if (
         after.phase is not before.phase
         and after.current
-        and (after.phase in OVER or (after.phase is Phase.SUSPENDED and after.suspended))
+        and (after.phase in OVER or (after.phase is Phase.SUSPENDED and not after.held))
     ):
         yield event(after.phase, after.message, warning=after.phase is Phase.FAILED)
 
@@ -53,8 +53,12 @@ def _news(old: Attempt | None, new: Attempt) -> Iterator[tuple[str, str, bool, f
             False,
             new.start_time,
         )
+    for warning in new.warnings[len(old.warnings) if old else 0 :]:
+        yield "Warning", warning, True, None
     if new.outcome and (old is None or old.outcome is not new.outcome):
-        detail = f": {new.message}" if new.outcome in (*ERRORS, Outcome.UNFINISHED, Outcome.LOST) else ""
+        detail = (
+            f": {new.message}" if new.outcome in (*ERRORS, Outcome.UNFINISHED, Outcome.LOST) or new.failed_node else ""
+        )
         if new.outcome not in (Outcome.SUCCEEDED, Outcome.CANCELLED):
             yield (
                 str(new.outcome),

@@ -17,9 +17,15 @@ def notice(notify: Notify | None, event: Event, project: str) -> Notice | None:
     if not notify or not notify.webhook or event.reason not in notify.on:
         return None
     words = f"{event.kind}/{event.name} {event.reason}" + (f": {event.message}" if event.message else "")
+    words = words.encode(errors="replace").decode()  # a file's name need not be UTF-8
     # These three are Slack's markup, with which a line from a log could ping a whole channel.
     text = words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    details = {"kind": event.kind.capitalize(), "name": event.name, "event": event.reason, "message": event.message}
+    details = {
+        "kind": event.kind.capitalize(),
+        "name": event.name,
+        "event": event.reason,
+        "message": event.message.encode(errors="replace").decode(),
+    }
     return Notice(
         notify.webhook.url or {"file": notify.webhook.file}, project, {"text": text, "mrkdwn": False, "ctl": details}
     )

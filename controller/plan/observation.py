@@ -35,6 +35,8 @@ class Observation(NamedTuple):
     records: Records | None = None  # None if the folder was not read
     output: str = ""  # the last words of a submission that made no attempt
     we_cancelled: bool = False  # the job of an open attempt that has no submission, as its order says
+    cluster: str = ""  # the name of the one that answered
+    was_watched: bool = True  # the last answer was too recent for a job to have run and been forgotten since
 
 
 class Prerequisites(NamedTuple):
@@ -49,6 +51,7 @@ class Revoke(NamedTuple):
     token: str
     task: int | None
     cancelling: bool = False  # a Cancel follows
+    otherwise: "Cancel | None" = None  # what to do instead if the order cannot be written, as on a full disk
 
 
 class Cancel(NamedTuple):
@@ -64,3 +67,5 @@ class Step(NamedTuple):
     stops: tuple[Revoke | Cancel, ...] = ()
     ready: bool = False  # to be submitted
     wake: float | None = None  # when to look again, if the usual poll is too late
+    shortens_hold: bool = False  # Slurm has requeued its job, and would hold it for longer than need be
+    updates_job: bool = False  # its waiting job is to be edited in the queue

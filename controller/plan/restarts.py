@@ -1,15 +1,11 @@
 """Whether a run is over, and how long it waits after a failure."""
 
-import itertools
-
 from controller.model.run import Run
 from controller.protocol import budget
 from controller.protocol.budget import Verdict
 from controller.protocol.order import Policy
 from controller.protocol.phases import Phase, Reason
-from controller.protocol.records import ERRORS, LOSSES, Outcome
-
-LONGEST_BACKOFF = 600.0
+from controller.protocol.records import Outcome
 
 
 def judge(run: Run, policy: Policy) -> Verdict | None:
@@ -25,17 +21,9 @@ def judge(run: Run, policy: Policy) -> Verdict | None:
 
 
 def backoff(run: Run, policy: Policy) -> float:
-    """The wait before the next submission. An interruption is no failure, and costs none."""
+    """Return the wait before the next submission."""
     last_end = (run.attempts[-1].end_time or 0) if run.attempts else 0
-    failures = sum(each.time >= last_end for each in run.false_starts)
-    streak = list(itertools.takewhile(lambda each: each.outcome in (*ERRORS, *LOSSES), reversed(run.charged)))
-    # One that saved a checkpoint had been running well, so the doubling starts over with it.
-    failures += next((count for count, each in enumerate(streak, 1) if each.progressed), len(streak))
-    return min(policy.backoff * 2.0 ** min(failures - 1, 30), longest_backoff(policy)) if failures else 0
-
-
-def longest_backoff(policy: Policy) -> float:
-    return max(LONGEST_BACKOFF, policy.backoff)
+    return budget.backoff(run.charged, policy, sum(each.time >= last_end for each in run.false_starts))
 
 
 def _too_many_false_starts(run: Run, policy: Policy) -> Verdict | None:

@@ -4,6 +4,7 @@ from controller.model.queue import QueueEntry
 from controller.model.run import Run
 from controller.plan import attempts, restarts, status, stops, submissions, twins
 from controller.plan.observation import Cancel, Observation, Prerequisites, Revoke, Step
+from controller.protocol import budget
 from controller.protocol.order import Policy
 from controller.protocol.phases import OVER, WAITING_FOR_SUBMITTER, Phase, Reason
 
@@ -12,6 +13,10 @@ _SOON = 1.0
 
 def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequisites, now: float) -> Step:
     run = attempts.absorb(before, seen.records) if seen.records else before
+    if seen.queue_entry and seen.cluster and not run.context.cluster:  # an earlier release's run, found in this queue
+        run = run._replace(context=run.context._replace(cluster=seen.cluster))
+    if run.belongs_elsewhere(seen.cluster):  # as its folder has just told a new database
+        return Step(run._replace(phase=Phase.RUNNING, observed=run.generation))
     orders: list[Revoke | Cancel] = []
     revocations: tuple[Revoke, ...] = ()
     if seen.answered is not None:  # silence is not an answer
@@ -19,7 +24,7 @@ def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequi
         run, revocations = _follow(_judged(run, policy, now), policy, seen, now)
     run = _stop_if_unwanted(_judged(run, policy, now), seen.queue_entry, now)
     run, stopping = stops.carry_out(run, seen.queue_entry, policy, now)
-    if run.not_before > now + restarts.longest_backoff(policy):  # the clock has gone back
+    if run.not_before > now + budget.longest_backoff(policy):  # the clock has gone back
         run = run._replace(not_before=0)
 
     state = status.of(run, prerequisites, now)
@@ -33,7 +38,16 @@ def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequi
         state = status.Status(Phase.PENDING, *((before.reason, before.message) if waiting else ()))
     if (run.phase, run.reason, run.message, run.observed) != (*state, run.generation):
         run = run._replace(phase=state.phase, reason=state.reason, message=state.message, observed=run.generation)
-    return Step(run, revocations, (*orders, *stopping), ready, _wake(run, now))
+    step = Step(run, revocations, (*orders, *stopping), ready, _wake(run, now))
+    own = run.submission
+    if own and own.stop_time is None and seen.queue_entry and seen.queue_entry.state == "PENDING":
+        is_requeued = (
+            own.restarts > own.hold_checked and policy.requeue_delay is not None and own.target.kind == "slurm"
+        )
+        return step._replace(
+            shortens_hold=is_requeued, updates_job=own.shape != own.updatable_to == run.definition.shape
+        )
+    return step
 
 
 def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
@@ -107,7 +121,11 @@ def _judged(run: Run, policy: Policy, now: float) -> Run:
 
 def _stop_if_unwanted(run: Run, queue_entry: QueueEntry | None, now: float) -> Run:
     submission = run.submission
-    if submission is None or submission.stop_time is not None or not stops.is_unwanted(run, submission, queue_entry):
+    if (
+        submission is None
+        or submission.stop_time is not None
+        or not stops.is_unwanted(run, submission, queue_entry, now)
+    ):
         return run
     if submissions.launch_failed(submission):
         run = submissions.false_start(run, submissions.NO_START, "", now)

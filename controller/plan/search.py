@@ -44,7 +44,7 @@ class Space:
     """A sweep's points as coordinates: an index into each list of values, and a number in each range."""
 
     def __init__(self, spec: SweepSpec) -> None:
-        self.choices = {_POINT: spec.points or ({},), **spec.grid}
+        self.choices = {_POINT: spec.base_points or ({},), **spec.axes}
         self.ranges = spec.search.space
         self._indexes = {
             name: {digest(value): at for at, value in enumerate(values)} for name, values in self.choices.items()

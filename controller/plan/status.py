@@ -3,10 +3,12 @@
 import functools
 from typing import NamedTuple
 
+from controller.model import resolve
 from controller.model.run import Run, Submission
 from controller.plan import reasons
 from controller.plan.observation import Prerequisites
 from controller.plan.submissions import own_attempt
+from controller.protocol import budget
 from controller.protocol.phases import OVER, Phase, Reason
 
 _explain = functools.lru_cache(maxsize=256)(reasons.explain)
@@ -32,6 +34,12 @@ def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
         return Status(Phase.SUSPENDED, Reason.SUSPENDED, "ctl resume continues it")
     if run.held:
         return Status(Phase.SUSPENDED, Reason.SWEEP_STOPPED, "its sweep is suspended, or has stopped early")
+    if (hours := run.definition.spec.budget.gpu_hours) and budget.gpu_hours_left(
+        run.attempts, resolve.policy(run.definition), now
+    ) <= 0:
+        return Status(
+            Phase.SUSPENDED, Reason.BUDGET_SPENT, f"its {hours:g} GPU-hours are spent; raise budget.gpuHours to go on"
+        )
     return obstacle(run, prerequisites, now)
 
 
@@ -67,7 +75,8 @@ def _submitted(run: Run, submission: Submission) -> Status:
             return Status(Phase.RUNNING, Reason.SAVING, f"warned: {attempt.warned}")
         return Status(Phase.RUNNING, Reason.SUSPENDED_BY_SLURM if submission.state == "SUSPENDED" else "")
     if attempt and attempt.restarts >= submission.restarts:
-        return Status(Phase.QUEUED, Reason.RESTARTING, f"attempt {attempt.number}: {attempt.message}")
+        phase = Phase.RUNNING if attempt.restarts_in_place else Phase.QUEUED
+        return Status(phase, Reason.RESTARTING, f"attempt {attempt.number}: {attempt.message}")
     if submission.is_waiting:
         return Status(Phase.QUEUED, submission.reason, _explain(submission.reason))
     return Status(Phase.RUNNING, Reason.STARTING)

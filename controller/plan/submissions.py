@@ -69,8 +69,11 @@ def _live(run: Run, submission: Submission, queue_entry: QueueEntry, now: float)
         reason=queue_entry.reason,
         restarts=queue_entry.restarts,
         missing_since=None,
+        was_unwatched=False,
     )
     attempt = own_attempt(run, current)
+    is_idle = attempt and attempt.outcome and attempt.restarts >= current.restarts and current.state == "RUNNING"
+    current = current._replace(idle_since=min(submission.idle_since or now, now) if is_idle else None)
     if attempt and is_unsure(attempt) and queue_entry.restarts > attempt.restarts and current.is_waiting:
         run = close_last(run, cause_of_requeue(attempt), now)
     return run if current == submission else run._replace(submission=current)
@@ -124,6 +127,8 @@ def _missing(run: Run, submission: Submission, seen: Observation, now: float) ->
     attempt = own_attempt(run, submission)
     if attempt and attempt.outcome is Outcome.SUCCEEDED:
         return _release(run)
+    submission = submission._replace(was_unwatched=submission.was_unwatched or not seen.was_watched)
+    run = run._replace(submission=submission)
     if submission.missing_since is None or submission.missing_since > seen.answered:  # or the clock went back
         return run._replace(submission=submission._replace(missing_since=seen.answered))
     waited = seen.answered - submission.missing_since
@@ -140,7 +145,9 @@ def _missing(run: Run, submission: Submission, seen: Observation, now: float) ->
     if not (submission.job_id or attempt):
         return false_start(_release(run), submission.reason, "", now) if submission.is_strange else _release(run)
     # Two kinds of cancel leave no word of it: of a waiting array task, and of a job in the middle of a requeue.
-    hinted = seen.array_known or (seen.accounted is not None and seen.accounted.state == "REQUEUED")
+    hinted = (seen.array_known and not submission.was_unwatched) or (
+        seen.accounted is not None and seen.accounted.state == "REQUEUED"
+    )
     if hinted and submission.is_waiting and (attempt is None or attempt.restarts < submission.restarts):
         return _cancelled(run, "cancelled outside ctl")
     return _release(run) if attempt else false_start(_release(run), seen.output or "the job vanished", "", now)

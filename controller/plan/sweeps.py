@@ -74,7 +74,12 @@ def more_points(sweep: Sweep, trials: Sequence[Run]) -> list[Doc]:
 def wanted_trials(sweep: Sweep, chosen: Sequence[Doc], first: int = 0) -> list[DesiredJob]:
     return [
         DesiredJob(
-            trial_name(sweep.name, point), sweep.trial, point=point, sweep=sweep.name, role=Role.TRIAL, position=at
+            trial_name(sweep.name, point, sweep.spec),
+            sweep.trial,
+            point=point,
+            sweep=sweep.name,
+            role=Role.TRIAL,
+            position=at,
         )
         for at, point in enumerate(chosen, first)
     ]

@@ -1,11 +1,14 @@
-"""Whether a run may start again. The runner and the controller ask this one function, so they agree."""
+"""Whether a run may start again, and when. The runner and the controller ask the same functions, so they agree."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Optional
 
 from .order import Policy
 from .phases import Phase, Reason
 from .records import ERRORS, LOSSES, TIMEOUTS, Attempt, Outcome
+
+LONGEST_BACKOFF = 600.0
 
 
 class Verdict(NamedTuple):
@@ -35,6 +38,9 @@ def charged_to(attempt: Attempt) -> Optional[str]:
 
 def budgets(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) -> list[Budget]:
     charges = [charged_to(attempt) for attempt in attempts] + ["nodeFailures"] * false_starts
+    # Running out of memory is free for as long as restart.memory can ask for more.
+    for _ in range(min(out_of_memory(attempts), policy.memory_increases, charges.count("errors"))):
+        charges.remove("errors")
     limits = {
         "preemptions": policy.preemptions,
         "timeouts": policy.timeouts,
@@ -44,8 +50,29 @@ def budgets(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) 
     return [Budget(field, charges.count(field), limit) for field, limit in limits.items()]
 
 
+def out_of_memory(attempts: Sequence[Attempt]) -> int:
+    return sum(attempt.outcome is Outcome.OUT_OF_MEMORY for attempt in attempts)
+
+
+def gpu_hours_left(attempts: Sequence[Attempt], policy: Policy, now: float) -> float:
+    """Return what is left of `budget.gpuHours`, given every attempt that the run has made."""
+    return policy.gpu_hours - sum(each.gpu_hours(now) for each in attempts) if policy.gpu_hours else float("inf")
+
+
+def backoff(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) -> float:
+    """Return the wait before the next start. It doubles with each failure in a row; an interruption costs none."""
+    streak = list(itertools.takewhile(lambda each: each.outcome in (*ERRORS, *LOSSES), reversed(attempts)))
+    # One that saved a checkpoint had been running well, so the doubling starts over with it.
+    failures = false_starts + next((count for count, each in enumerate(streak, 1) if each.progressed), len(streak))
+    return min(policy.backoff * 2.0 ** min(failures - 1, 30), longest_backoff(policy)) if failures else 0
+
+
+def longest_backoff(policy: Policy) -> float:
+    return max(LONGEST_BACKOFF, policy.backoff)
+
+
 def verdict(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
-    """Given the attempts since the last retry. None means that the run goes on."""
+    """Return why the run is over, or None if it goes on, given its attempts since the last retry."""
     if any(attempt.outcome is Outcome.SUCCEEDED for attempt in attempts):
         return Verdict(Phase.SUCCEEDED, Reason.SUCCEEDED)
     if not attempts or (last := attempts[-1]).outcome is None:
@@ -68,7 +95,7 @@ def _deaths_since_progress(attempts: Sequence[Attempt]) -> list[tuple[str, float
     for attempt in attempts:
         if attempt.progressed:
             deaths.clear()
-        elif charged_to(attempt) == "errors" and attempt.checkpoint:
+        elif charged_to(attempt) == "errors" and attempt.checkpoint and attempt.outcome is not Outcome.OUT_OF_MEMORY:
             deaths.append((attempt.checkpoint, attempt.checkpoint_time))
     return deaths
 

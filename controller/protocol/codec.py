@@ -5,7 +5,6 @@ The price: a default, once released, is part of the stored format and must never
 """
 
 import functools
-import json
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, Optional, TypeVar, get_args, get_origin
@@ -25,9 +24,6 @@ class Wrapped:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Wrapped) and self.data == other.data
-
-    def __hash__(self) -> int:
-        return hash(json.dumps(self.data, sort_keys=True))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.data!r})"
@@ -72,7 +68,7 @@ def _encoder(hint: Any) -> Optional[Convert]:
         return encode
     if _is_a(hint, Wrapped):
         return lambda wrapped: wrapped.data
-    if get_origin(hint) is tuple and _encoder(get_args(hint)[0]):
+    if get_origin(hint) is tuple and get_args(hint) and _encoder(get_args(hint)[0]):
         return lambda items: [encode(item) for item in items]
     return None
 

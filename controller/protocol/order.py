@@ -1,7 +1,10 @@
 """An order: the file that tells runners what to run. There is one for each sbatch call.
 
-It is also how the controller reaches a job afterwards. It rewrites the policy when the user edits it, and marks
-an entry `stop`. So a sweep of any size is submitted, edited and stopped without a file for each trial.
+The controller writes it before it calls sbatch. Runners read it when they start, and poll it while they run, since it
+is also how the controller reaches a job afterwards: it rewrites the policy when the user edits it, and marks an entry
+`stop`. So a sweep of any size is submitted, edited and stopped without a file for each trial.
+
+A field here that has the name of a spec's field is copied from it by model/resolve.py.
 """
 
 import functools
@@ -9,6 +12,7 @@ from typing import Any, NamedTuple, Optional
 
 from . import files
 from .codec import Doc, decode, encode
+from .limits import Limits
 
 FORMAT = 1
 DEFAULT_LEAD = 120.0
@@ -47,6 +51,24 @@ class Launch(NamedTuple):
     cpus_per_task: int = 0
     time: float = 0
     srun_args: tuple[str, ...] = ()
+    interpreter: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    stdin: str = ""
+    teardown: str = ""
+    tracker: str = ""
+    sweep: str = ""
+    is_pool: bool = False
+    limits: Limits = Limits()
+    first_checkpoint: str = ""  # checkpoint.from
+    after_values: Doc = {}  # of the placeholders that start with `after.`
+    commit: str = ""
+    code_changes: str = ""  # the archive of what the snapshot has that the commit has not
+    what_ran: Doc = {}  # for the attempt's spec.json
+    py_spy: str = ""
+
+    @property
+    def uses_pyxis(self) -> bool:
+        return self.container is not None and self.container.runtime == "pyxis"
 
     @property
     def world_size(self) -> int:
@@ -61,6 +83,9 @@ class Checkpointing(NamedTuple):
     resume_args: tuple[str, ...] = ()
     lead: Optional[float] = None
     keep: int = 0
+    warn: str = "program"
+    warn_matching: str = ""
+    end_script: bool = False
 
 
 class Rule(NamedTuple):
@@ -74,6 +99,17 @@ class Liveness(NamedTuple):
     silent_for: float
     startup_grace: float = 0
     file: str = ""
+
+
+class MetricsSource(NamedTuple):
+    file: str = "metrics.json"
+    log_matches: str = ""
+    step: str = "step"
+    is_live: bool = False  # whether the runner reads it while the program runs, and not only at the end
+    # For early stopping: the metric that is noted at `min_step`, and again whenever the step has grown by `factor`.
+    judged_by: str = ""
+    min_step: float = 0
+    factor: int = 0
 
 
 class Policy(NamedTuple):
@@ -90,6 +126,11 @@ class Policy(NamedTuple):
     requeue: bool = True
     done_when: str = ""
     liveness: Optional[Liveness] = None
+    metrics: MetricsSource = MetricsSource()
+    in_place: bool = False
+    requeue_delay: Optional[float] = None  # None leaves Slurm's own
+    memory_increases: int = 0  # how often `restart.memory` can still ask for more than it first did
+    gpu_hours: float = 0
 
     def lead(self, limit: float = 0) -> float:
         """Seconds between the warning and the kill."""
@@ -111,6 +152,9 @@ class Entry(NamedTuple):
     outcomes: Doc = {}  # the controller's word on attempts that could not speak for themselves
     stop: bool = False
     cancelled: bool = False  # by the controller, which without its database would take that for a person's doing
+    generation: int = 0
+    params: Optional[Doc] = None  # those that the run started with, where a Profile's have changed since
+    first_job_id: str = ""
 
 
 class Order(NamedTuple):
@@ -126,13 +170,17 @@ class Order(NamedTuple):
         return decode(Entry, self.entries[task or 0])
 
 
+def run_params(launch: Launch, entry: Entry) -> Doc:
+    return {**launch.params, **entry.point} if entry.params is None else entry.params
+
+
 def read_order(path: str) -> Optional[Order]:
     data = files.read_json(path)
     return decode(Order, data) if data else None
 
 
 def current_order(path: str) -> Order:
-    """For a runner, which asks every second, and in a pool for every trial. It is parsed only when it has changed."""
+    """Return the order as it is now. Runners poll it, so it is parsed only when it has changed."""
     return _order_as_of(path, files.stamp(path))
 
 

@@ -1,4 +1,4 @@
-"""Naming how an attempt ended."""
+"""Deciding how an attempt ended: whether it was a success, a preemption, a node's failure or the program's own."""
 
 import re
 import signal
@@ -31,6 +31,7 @@ class Facts(NamedTuple):
     scheduler: Optional[Outcome] = None  # what the scheduler says has happened to the job
     done_file: Optional[bool] = None  # None without `doneWhen`
     out_of_memory: bool = False
+    silent_node: str = ""  # one that did not answer once the program had failed or hung
 
 
 def outcome(facts: Facts) -> Outcome:
@@ -39,6 +40,8 @@ def outcome(facts: Facts) -> Outcome:
     # Someone may cancel a job that is already saving, and it must stay cancelled.
     if facts.scheduler is Outcome.CANCELLED and facts.warned is not Outcome.STOPPED:
         return Outcome.CANCELLED
+    if facts.silent_node:  # the others fail on the broken connection long before Slurm notices
+        return Outcome.NODE_FAILURE
     # A program that saves and exits 0 looks just like one that has finished.
     if interruption := facts.warned or facts.scheduler:
         return interruption
@@ -63,9 +66,10 @@ def explain(ended: Outcome, policy: Policy, failure: Optional[Exit] = None, rank
 
 
 def error_line(lines: list[str]) -> str:
-    """The last line of a log, unless torchrun's summary has buried the program's own error."""
+    """Return the last line of a log, or the program's own error where torchrun's summary or Hydra's hint follows it."""
     summary = next((at for at, line in enumerate(lines) if "torch/distributed/elastic" in line), None)
-    return next((line.strip() for line in reversed(lines[:summary] or lines) if re.search(r"\w", line)), "")
+    own = (line for line in reversed(lines[:summary] or lines) if "HYDRA_FULL_ERROR=1" not in line)
+    return next((line.strip() for line in own if re.search(r"\w", line)), "")
 
 
 def first_rule(rules: tuple[Rule, ...], code: Optional[int], log: str) -> Optional[Rule]:

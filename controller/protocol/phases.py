@@ -29,6 +29,7 @@ class Reason(Word):
     AWAITING_RECORD = "AwaitingRecord"
     BACK_OFF = "BackOff"
     BAD_CHECKPOINT = "BadCheckpoint"
+    BUDGET_SPENT = "BudgetSpent"
     CANCELLED = "Cancelled"
     DEPENDENCY_FAILED = "DependencyFailed"
     DEPENDENCY_MISSING = "DependencyMissing"
@@ -36,6 +37,7 @@ class Reason(Word):
     FOLDER_TAKEN = "FolderTaken"
     INTERNAL_ERROR = "InternalError"
     LAUNCH_FAILURE = "LaunchFailure"
+    MAX_GPUS = "MaxGpus"
     MAX_PARALLEL = "MaxParallel"
     NO_PROGRESS = "NoProgress"
     NO_RESULT = "NoResult"
@@ -45,6 +47,7 @@ class Reason(Word):
     RESTARTING = "Restarting"
     RETIRED = "Retired"
     SAVING = "Saving"
+    SINGLETON = "Singleton"
     SLOTS = "Slots"
     STARTING = "Starting"
     STOPPING = "Stopping"
@@ -61,6 +64,8 @@ class Reason(Word):
     WAITING_FOR_OLD_RUN = "WaitingForOldRun"
 
 
-WAITING_FOR_SUBMITTER = frozenset({Reason.SUBMIT_LIMIT, Reason.SUBMIT_DEFERRED, Reason.MAX_PARALLEL})
+WAITING_FOR_SUBMITTER = frozenset(
+    {Reason.SUBMIT_LIMIT, Reason.SUBMIT_DEFERRED, Reason.MAX_PARALLEL, Reason.MAX_GPUS, Reason.SINGLETON}
+)
 BLOCKED_BY_DEPENDENCY = frozenset({Reason.DEPENDENCY_MISSING, Reason.DEPENDENCY_FAILED})
 WAITING_FOR_DEPENDENCY = BLOCKED_BY_DEPENDENCY | {Reason.WAITING_FOR_JOBS}

@@ -5,22 +5,27 @@ from typing import Optional
 
 from .codec import Doc
 from .files import absolute
-from .order import Entry, Launch
+from .order import Entry, Launch, run_params
+from .records import Attempt
 from .run_folder import RunFolder
-from .values import fill, param_values
+from .values import fill, param_values, spread_values
 
 RANK_NAMES = ("rank", "localRank", "nodeRank")
 
 
 def run_values(launch: Launch, entry: Entry, folder: RunFolder) -> Doc:
-    """The placeholders that are the same for every attempt."""
+    """Return the values that are the same for every attempt."""
+    params = run_params(launch, entry)
     values = {
-        **param_values({**launch.params, **entry.point}),
+        **param_values(params),
+        **spread_values(params),
         **{f"after.{name}.dir": path for name, path in launch.after.items()},
+        **launch.after_values,
         "user": launch.user,
         "job.name": entry.job,
         "run.id": folder.id,
         "run.dir": folder.path,
+        "run.firstJobId": entry.first_job_id,
         "nodes": launch.nodes,
         "worldSize": launch.world_size,
     }
@@ -28,12 +33,13 @@ def run_values(launch: Launch, entry: Entry, folder: RunFolder) -> Doc:
     return values
 
 
-def attempt_values(folder: RunFolder, number: int, checkpoint: Optional[str], address: tuple[str, int]) -> Doc:
+def attempt_values(folder: RunFolder, attempt: Attempt, address: tuple[str, int]) -> Doc:
     return {
-        "attempt": number,
-        "checkpoint": checkpoint,
-        "initFile": folder.init_file(number),
-        "initUrl": f"file://{folder.init_file(number)}",
+        "run.uuid": attempt.uuid,
+        "attempt": attempt.number,
+        "checkpoint": attempt.checkpoint,
+        "initFile": folder.init_file(attempt.number),
+        "initUrl": f"file://{folder.init_file(attempt.number)}",
         "masterAddr": address[0],
         "masterPort": address[1],
     }

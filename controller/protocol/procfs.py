@@ -1,5 +1,7 @@
 """What /proc says about a process."""
 
+import os
+from collections.abc import Iterator
 from typing import NamedTuple, Optional
 
 
@@ -8,11 +10,34 @@ class Process(NamedTuple):
     parent: int
     state: str
     started: int
+    cpu_seconds: float  # with those of the children that it has waited for
+    memory: int  # resident, in bytes
 
 
 def inspect(pid: int) -> Optional[Process]:
     fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return Process(pid, int(fields[1]), fields[0], int(fields[19])) if fields else None
+    if not fields:
+        return None
+    cpu_seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return Process(
+        pid, int(fields[1]), fields[0], int(fields[19]), cpu_seconds, int(fields[21]) * os.sysconf("SC_PAGESIZE")
+    )
+
+
+def processes() -> Iterator[Process]:
+    """Yield every live process on this machine."""
+    found = (inspect(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return (each for each in found if each and each.state != "Z")
+
+
+def arguments(pid: int) -> list[str]:
+    return read(f"/proc/{pid}/cmdline").split("\0")[:-1]
+
+
+def environment(pid: int) -> dict[str, str]:
+    """Return the variables that the process was started with."""
+    pairs = (pair.partition("=") for pair in read(f"/proc/{pid}/environ").split("\0") if pair)
+    return {name: value for name, _, value in pairs}
 
 
 def is_alive(pid: int, started: int) -> bool:
@@ -29,6 +54,6 @@ def start_time(pid: int) -> int:
 def read(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            return file.read().decode(errors="replace")
+            return os.fsdecode(file.read())
     except OSError:
         return ""

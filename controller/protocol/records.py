@@ -1,7 +1,8 @@
-"""What an attempt leaves behind."""
+"""The record of one attempt. The runner writes it into the run folder; the controller copies it into the store."""
 
 from typing import NamedTuple, Optional
 
+from .codec import Doc
 from .phases import Word
 
 # The runner's exit codes. After the first two, its records are complete.
@@ -28,6 +29,14 @@ class Outcome(Word):
 TIMEOUTS = (Outcome.TIME_LIMIT, Outcome.UNFINISHED)
 ERRORS = (Outcome.ERROR, Outcome.OUT_OF_MEMORY, Outcome.HUNG)
 LOSSES = (Outcome.NODE_FAILURE, Outcome.LOST)
+
+
+class Usage(NamedTuple):
+    """What an attempt has used on its busiest node."""
+
+    peak_memory: int = 0  # in bytes
+    cpus: float = 0  # how many were busy, on average
+    gpu_load: Optional[float] = None  # from 0 to 1, on average; None where nvidia-smi does not say
 
 
 class Attempt(NamedTuple):
@@ -58,6 +67,27 @@ class Attempt(NamedTuple):
     avoid_node: bool = False
     foreign_init_files: tuple[str, ...] = ()  # named by the program outside our folders, and so left alone
     inferred: bool = False  # closed by the controller, for want of an end record
+
+    # Runners of earlier releases leave these out.
+    cluster: str = ""
+    allocation: str = ""  # the id by which srun reaches the nodes: an array task's own, or a trial's pool's
+    uuid: str = ""  # of the run
+    work: str = ""
+    params: Optional[Doc] = None
+    commit: str = ""
+    dirty: bool = False
+    generation: int = 0
+    clock_offset: float = 0  # how far the node's clock is ahead of the file server's, by which all times here are given
+    queue_seconds: Optional[float] = None  # how long the job could have started but had to wait for nodes
+    time_limit: float = 0  # as Slurm granted it
+    restarts_in_place: bool = False  # the next attempt follows in the same allocation
+    usage: Optional[Usage] = None
+    metrics: Doc = {}  # the latest values, when it ended
+    step: Optional[float] = None
+    warnings: tuple[str, ...] = ()
+
+    def gpu_hours(self, now: float) -> float:
+        return self.gpus * max(0.0, (self.end_time or now) - self.start_time) / 3600
 
     def is_from(self, token: str, job_id: str) -> bool:
         return self.token == token and self.job_id == job_id

@@ -1,14 +1,35 @@
-"""A run's folder. The top is the program's; `logs/` and `.ctl/` are ours."""
+"""A run's folder. The top is the program's; `logs/` and `.ctl/` are ours.
+
+.ctl/attempts/N/start.json   The runner's claim, rewritten when it has news. The next runner and the controller read it.
+.ctl/attempts/N/end.json     Written once by the runner, when every task is dead or paused. Read by the same two.
+.ctl/attempts/N/spec.json    What the attempt ran. Written with the claim; read by `ctl history` and `ctl export`.
+.ctl/code/                   The uncommitted changes in each attempt's code. Written by the runner.
+.ctl/holds/                  Checkpoints that other work needs. The controller writes; whoever removes any reads.
+.ctl/metrics.json            How far the program's metrics have been read. The runner and the controller both write.
+.ctl/early-stop.json         The controller's decision to stop a trial, kept here to outlast the database.
+.ctl/init/                   Init files. The program writes them, and the runner removes them.
+"""
 
 import contextlib
 import errno
 import os
-from collections.abc import Container
-from typing import Optional
+from collections.abc import Container, Iterable
+from typing import NamedTuple, Optional
 
 from . import files
-from .codec import decode, encode
+from .codec import Doc, decode, encode
 from .records import Attempt
+
+
+class Hold(NamedTuple):
+    """The checkpoints that one Job or Sweep still needs."""
+
+    paths: tuple[str, ...] = ()
+    all_but: Optional[tuple[str, ...]] = None  # for a sweep that follows the run: also those that it has yet to see
+
+    def covers(self, members: Iterable[str]) -> bool:
+        members = set(members)
+        return not members.isdisjoint(self.paths) or (self.all_but is not None and members.isdisjoint(self.all_but))
 
 
 class RunFolder:
@@ -17,6 +38,10 @@ class RunFolder:
         self.id = run_id
         self.path = f"{root}/{run_id}"
         self.init_dir = f"{self.path}/.ctl/init"
+        self.code_dir = f"{self.path}/.ctl/code"
+        self.holds_dir = f"{self.path}/.ctl/holds"
+        self.metrics_summary = f"{self.path}/.ctl/metrics.json"
+        self.early_stop = f"{self.path}/.ctl/early-stop.json"
         self.tombstone = f"{root}/.ctl/tombstones/{run_id}"
         self._attempts = f"{self.path}/.ctl/attempts"
 
@@ -32,6 +57,9 @@ class RunFolder:
     def runner_log(self, number: int) -> str:
         return f"{self.path}/logs/attempt-{number}.ctl.log"
 
+    def stacks_log(self, number: int) -> str:
+        return f"{self.path}/logs/attempt-{number}.stacks"
+
     def attempt_numbers(self) -> list[int]:
         return sorted(int(name) for name in files.names(self._attempts) if name.isdecimal())
 
@@ -39,49 +67,55 @@ class RunFolder:
         return [self.attempt(number) for number in self.attempt_numbers() if number not in known]
 
     def attempt(self, number: int) -> Attempt:
-        """Its fullest readable record. A torn record counts as one that was never written."""
+        """Return the attempt's fullest readable record. A torn record counts as one that was never written."""
         for name in ("end.json", "start.json"):
             with contextlib.suppress(TypeError, ValueError):
                 if data := files.read_json(f"{self.attempt_dir(number)}/{name}"):
                     return decode(Attempt, data)
         return Attempt(number)
 
-    def claim(self, attempt: Attempt) -> bool:
-        """Take the attempt's number, or learn that another runner has.
+    def what_ran(self, number: int) -> Optional[Doc]:
+        return files.read_json(f"{self.attempt_dir(number)}/spec.json")
 
-        Renaming onto a folder that is not empty fails. That is as atomic as mkdir, and the claim names its
-        holder from the first instant.
+    def claim(self, attempt: Attempt, what_ran: Optional[Doc] = None) -> bool:
+        """Take the attempt's number. Returns False if another runner has.
+
+        Renaming onto a folder that is not empty fails, and the server decides that. It is as atomic as mkdir, and
+        the claim names its holder from the first instant.
         """
         draft = f"{self._attempts}/.claim-{os.urandom(6).hex()}"
         os.makedirs(draft)
         files.write_json(f"{draft}/start.json", encode(attempt))
+        if what_ran:
+            files.write_json(f"{draft}/spec.json", what_ran)
         try:
             os.rename(draft, self.attempt_dir(attempt.number))
         except OSError as error:
             files.remove(draft, inside=self._attempts)
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
                 raise
-            return self.attempt(attempt.number) == attempt  # NFS can report failure for a rename that it repeated
+            # NFS can report failure for a rename that it repeated.
+            holder = self.attempt(attempt.number)
+            return holder.is_from(attempt.token, attempt.job_id) and holder.start_time == attempt.start_time
         return True
 
     def record(self, attempt: Attempt) -> None:
         name = "end.json" if attempt.outcome else "start.json"
         files.write_json(f"{self.attempt_dir(attempt.number)}/{name}", encode(attempt), durable=bool(attempt.outcome))
 
+    def record_time(self, number: int, *, end: bool = False) -> float:
+        """Return when a record was written, by the file server's clock, or 0 if it was not."""
+        written = files.stamp(f"{self.attempt_dir(number)}/{'end' if end else 'start'}.json")
+        return written.time if written else 0
+
     def is_superseded(self, number: int) -> bool:
-        return os.path.isdir(self.attempt_dir(number + 1))
+        return max(self.attempt_numbers(), default=0) > number
 
-    def beat(self, number: int) -> None:
-        path = f"{self.attempt_dir(number)}/heartbeat"
-        with contextlib.suppress(OSError):  # a file system that stumbles is no reason to end the attempt
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
-            os.utime(path)
-
-    def pulse(self, number: int) -> Optional[tuple[int, int, int]]:
-        """Changes with every beat. Only changes count, so the nodes' clocks need not agree."""
-        return files.stamp(f"{self.attempt_dir(number)}/heartbeat")
+    def holds(self) -> list[Hold]:
+        found = (files.read_json(f"{self.holds_dir}/{name}") for name in files.names(self.holds_dir))
+        return [decode(Hold, data) for data in found if data]
 
     def collect_init_files(self) -> None:
-        """Only for a caller who knows that no attempt is using them."""
+        """Remove every init file. Only for a caller who knows that no attempt is using one."""
         for name in files.names(self.init_dir):
             files.remove(f"{self.init_dir}/{name}", inside=self.path)

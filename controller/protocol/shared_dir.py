@@ -1,4 +1,8 @@
-"""The shared_dir: what one workspace keeps beside its runs, where compute nodes can read it."""
+"""What one workspace keeps beside its runs, where compute nodes can read it.
+
+The controller writes `orders/`, `environments/`, `runners/` and `code/` before it submits, and runners read them. Slurm
+writes `output/`. Runners leave notes in `inbox/`, which the controller takes. `pools/` holds spools.
+"""
 
 import contextlib
 import os

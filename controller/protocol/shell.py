@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .values import PLACEHOLDER, Values, text
+from .values import PLACEHOLDER, Values, spread, text
 
-BASH = ("bash", "-eo", "pipefail", "-c")
+STRICT_BASH = ("bash", "-eo", "pipefail")
+BASH = (*STRICT_BASH, "-c")
 
 _REFERENCES = {
     "": '"${%s}"',
@@ -43,19 +44,28 @@ def bind(script: str, values: Values) -> tuple[str, dict[str, str]]:
     """The script with references for placeholders, and the variables that it now needs."""
     if "${{" not in script:
         return script, {}
-    uses, variables = _uses(script), {}
+    uses, variables = _uses(script), dict[str, str]()
 
     def reference(_: "re.Match[str]") -> str:
         use = next(uses)
+        if use.name.startswith("..."):
+            if use.reference != _REFERENCES[""]:
+                raise Unbindable(f"{use.name} stands for several words, so it cannot be inside quotes")
+            words = {_variable(f"{use.name}.{at}"): word for at, word in enumerate(spread(use.name, values))}
+            variables.update(words)
+            return " ".join(use.reference % name for name in words)
         value = text(values[use.name])
         # Bash evaluates a variable's content in arithmetic, and that can run commands.
         if use.arithmetic and not re.fullmatch(r"-?\d+", value):
             raise Unbindable(f"{use.name} is used in arithmetic, but {value!r} is not a whole number")
-        variable = "CTL_VALUE_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}_", use.name)
-        variables[variable] = value
-        return use.reference % variable
+        variables[_variable(use.name)] = value
+        return use.reference % _variable(use.name)
 
     return PLACEHOLDER.sub(reference, script), variables
+
+
+def _variable(name: str) -> str:
+    return "CTL_VALUE_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}_", name)
 
 
 def _uses(script: str, outermost: str = "") -> Iterator[_Use]:

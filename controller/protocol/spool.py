@@ -14,6 +14,8 @@ from . import files
 from .codec import Doc, decode, encode
 from .slots import Need, Slots
 
+SAVED_ENVIRONMENT = "CTL_SAVED_ENVIRONMENT"  # names the file from which a pool's own environment came
+
 
 class Batch(NamedTuple):
     token: str
@@ -40,7 +42,6 @@ class Job(NamedTuple):
 class Table:
     def __init__(self, data: Doc) -> None:
         self.host: str = data.get("host", "")
-        self.time: float = data.get("time", 0)
         self.nodes: list[str] = data.get("nodes", [])
         self.capacity = [decode(Slots, each) for each in data.get("capacity", [])]
         self.batches = {each["token"]: decode(Batch, each) for each in data.get("batches", [])}
@@ -62,7 +63,7 @@ class Table:
     def encoded(self) -> Doc:
         return {
             "host": self.host,
-            "time": time.time(),
+            "time": time.time(),  # which only earlier releases read
             "nodes": self.nodes,
             "capacity": list(map(encode, self.capacity)),
             "batches": list(map(encode, self.batches.values())),
@@ -100,6 +101,11 @@ class Spool:
 
     def table(self) -> Table:
         return Table(files.read_json(f"{self.path}/table.json") or {})
+
+    def silence(self) -> float:
+        """Return the seconds since the table was last published."""
+        age = files.age(f"{self.path}/table.json")
+        return float("inf") if age is None else age
 
     def publish(self, table: Table) -> None:
         files.write_json(f"{self.path}/table.json", table.encoded())

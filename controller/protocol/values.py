@@ -6,7 +6,7 @@ Where JSON would respell a scalar, it is kept as `{"$asTyped": "1e-4"}`.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 AS_TYPED = "$asTyped"
@@ -39,6 +39,23 @@ def text(value: Any) -> str:
 
 def fill(template: str, values: Values) -> str:
     return PLACEHOLDER.sub(lambda match: text(values[match[1]]), template)
+
+
+def spread(name: str, values: Values) -> list[str]:
+    """Return the words for a placeholder that starts with three dots, such as `...flags` or `...params.layers`."""
+    value = values[name] if name in values else values[name.removeprefix("...")]
+    if not isinstance(value, list):
+        raise ValueError(f"{name[3:]} is {text(value)!r}, which is not a list")
+    return list(map(text, value))
+
+
+def fill_words(templates: Iterable[str], values: Values) -> list[str]:
+    """Fill a command's words. One that is a whole placeholder with three dots becomes a word for each item."""
+    words = []
+    for template in templates:
+        whole = PLACEHOLDER.fullmatch(template)
+        words += spread(whole[1], values) if whole and whole[1].startswith("...") else [fill(template, values)]
+    return words
 
 
 def fill_data(template: Any, values: Values) -> Any:
@@ -78,3 +95,24 @@ def fill_text(template: Any, values: Values) -> Any:
     if isinstance(template, list):
         return [fill_text(item, values) for item in template]
     return fill(template, values) if isinstance(template, str) else template
+
+
+def spread_values(params: Values) -> dict[str, list[str]]:
+    """Return every param as a flag for argparse, and as an override for Hydra. Nested ones are joined by dots."""
+    flat = {name.removeprefix("params."): value for name, value in param_values(params).items()}
+    leaves = {name: value for name, value in flat.items() if not isinstance(value, dict) or is_as_typed(value)}
+    return {
+        "...flags": [f"--{name}={text(value)}" for name, value in leaves.items() if value is not None],
+        "...overrides": [f"{name}={_for_hydra(value)}" for name, value in leaves.items()],
+    }
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    if isinstance(value, dict) and not is_as_typed(value):
+        return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str) and not re.fullmatch(r"[\w./:@+-]+", value, re.ASCII):
+        # Hydra takes a backslash as it is, except before a quote.
+        return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + (match[2] and "\\'"), value) + "'"
+    return "null" if value is None else text(value)

@@ -1,15 +1,20 @@
 """Carrying out what a plan asks, other than submissions. Every action here is safe to repeat."""
 
+import functools
 import logging
 from collections.abc import Sequence
 
+from controller.model import resolve
 from controller.model.definition import Target
 from controller.model.errors import Unanswered, describe_os_error
 from controller.model.queue import QueueEntry
+from controller.model.resolve import Request
 from controller.model.run import Run
 from controller.plan.observation import Cancel, Revoke, Step
 from controller.protocol import files
+from controller.protocol.codec import Doc
 from controller.reconcile import orders
+from controller.reconcile.cache import Cache
 from controller.reconcile.observe import Queue
 from controller.reconcile.world import World
 
@@ -57,14 +62,19 @@ def _with_new_policy(run: Run) -> Run:
     return run._replace(submission=run.submission._replace(policy=run.definition.policy))
 
 
-async def stop(world: World, actions: Sequence[Revoke | Cancel], queues: dict[Target, Queue]) -> None:
-    """A failure only delays it, since the plan asks again until the job has gone."""
+async def stop(world: World, actions: Sequence[Revoke | Cancel], queues: dict[Target, Queue]) -> list[Cancel]:
+    """Mark orders and cancel jobs. Returns the cancels that stood in for an order that could not be written.
+
+    A failure only delays it, since the plan asks again until the job has gone.
+    """
+    revocations, instead = [each for each in actions if isinstance(each, Revoke)], []
     try:
-        orders.revoke(each for each in actions if isinstance(each, Revoke))
+        orders.revoke(revocations)
     except OSError as error:
-        log.warning("cannot write %s; ctl will try again", describe_os_error(error))
+        log.warning("cannot write %s, so the scheduler must stop the job", describe_os_error(error))
+        instead = [each.otherwise for each in revocations if each.otherwise]
     doomed: dict[Target, list[QueueEntry]] = {}
-    for each in actions:
+    for each in (*actions, *instead):
         if isinstance(each, Cancel):
             doomed.setdefault(each.target, []).append(each.queue_entry)
     for target, jobs in doomed.items():
@@ -72,3 +82,36 @@ async def stop(world: World, actions: Sequence[Revoke | Cancel], queues: dict[Ta
             await world.backend(target).cancel(jobs, queues[target].queue_entries if target in queues else [])
         except Unanswered as error:
             log.warning("%s; ctl will try again", error)
+    return instead
+
+
+async def after_commit(world: World, cache: Cache, steps: Sequence[Step], queues: dict[Target, Queue]) -> None:
+    """Stop, update and hurry the jobs that the steps name, and record what was done."""
+    cancelled = {
+        each.queue_entry.job_id for each in await stop(world, [each for step in steps for each in step.stops], queues)
+    }
+    changes: dict[str, Doc] = {
+        step.run.id: {"cancelled": True} for step in steps if cancelled and step.run.job_id in cancelled
+    }
+    holds: dict[Target, dict[str, float]] = {}
+    updates: dict[tuple[Target, Request], list[Run]] = {}
+    for step in steps:
+        if (own := step.run.submission) and step.shortens_hold:
+            holds.setdefault(own.target, {})[own.job_id] = resolve.policy(step.run.definition).requeue_delay or 0
+            changes[step.run.id] = {"hold_checked": own.restarts}
+        if own and step.updates_job:
+            updates.setdefault((own.target, step.run.request), []).append(step.run)
+    for (target, request), runs in updates.items():
+        jobs = [job for run in runs if run.submission and (job := queues[target].find(run.submission))]
+        is_done = await world.backend(target).update(jobs, request)
+        for run in runs:  # an empty policy has the order rewritten; a failure leaves the job to be replaced
+            outcome = {"shape": run.definition.shape, "policy": ""} if is_done else {"updatable_to": ""}
+            changes.setdefault(run.id, {}).update(outcome)
+    for target, delays in holds.items():
+        await world.backend(target).shorten_holds(delays)
+    if changes:
+        cache.amend({run_id: functools.partial(_amended, fields) for run_id, fields in changes.items()})
+
+
+def _amended(fields: Doc, run: Run) -> Run:
+    return run._replace(submission=run.submission._replace(**fields)) if run.submission else run

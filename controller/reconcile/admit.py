@@ -30,5 +30,5 @@ def admit(
 
 def record_aliases(wanted: Sequence[DesiredJob], made: Sequence[Edit]) -> None:
     for each, edit in zip(wanted, made, strict=True):
-        if edit.effect not in (edits.Effect.NONE, edits.Effect.IN_PLACE, edits.Effect.MOVED):
+        if edit.effect not in (edits.Effect.NONE, edits.Effect.IN_PLACE, edits.Effect.MOVED, edits.Effect.UPDATED):
             folders.point_to(each, edit.run)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from controller.model.definition import Target
+from controller.model.passes import LastPass
 from controller.model.queue import QueueEntry
 from controller.model.run import Event, Role, Run
 from controller.model.sweep import Sweep
@@ -12,6 +13,7 @@ from controller.plan import nodes
 from controller.plan.events import run_events, sweep_events
 from controller.plan.notices import Notice, notice
 from controller.protocol.codec import Doc
+from controller.protocol.shared_dir import SharedDir
 from controller.store.lease import Lease
 from controller.store.store import Store
 
@@ -28,6 +30,8 @@ class Cache:
         self.changed_sweeps: set[str] = set()  # sweeps that have changed, or whose members have
         # What the schedulers said in the last pass, if it had nothing to plan and no run has changed since.
         self.quiet_answers: dict[Target, list[QueueEntry]] | None = None
+        self.shared_dirs: list[SharedDir] = []
+        self.last_pass = LastPass()
         self.revision = -1
         self._lease = lease
         self._clock = clock
@@ -36,7 +40,11 @@ class Cache:
 
     def refresh(self) -> None:
         with self.store.reading():
-            revision = self.store.revision
+            revision, self.shared_dirs, self.last_pass = (
+                self.store.revision,
+                self.store.shared_dirs,
+                self.store.last_pass,
+            )
             if self._opened != self.store.db.opened or not 0 <= self.revision <= revision:
                 self._opened, self.runs, self.sweeps = self.store.db.opened, {}, self.store.sweeps.active()
                 self._take(self.store.runs.active())
@@ -81,6 +89,7 @@ class Cache:
         """Under the lease, like every write. It loads no run."""
         with self.store.writing():
             self._lease.check()
+            self.shared_dirs = self.store.shared_dirs
             self.store.set("pass", self.store.get("pass", {}) | news)
 
     def commit(self, changes: Sequence[Change], events: Sequence[Event] = ()) -> set[str]:

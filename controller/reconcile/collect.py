@@ -1,6 +1,7 @@
 """Garbage collection: only inside our own folders, never through a link, and never so that work is repeated."""
 
 import contextlib
+import itertools
 import logging
 import os
 from collections.abc import Iterator
@@ -8,7 +9,8 @@ from collections.abc import Iterator
 from controller.model import resolve
 from controller.model.errors import describe_os_error
 from controller.model.run import Event, Run, Tombstone
-from controller.protocol import checkpoints, files
+from controller.protocol import files
+from controller.protocol.checkpoints import Checkpoints
 from controller.protocol.codec import encode
 from controller.protocol.order import read_order
 from controller.protocol.phases import OVER
@@ -22,6 +24,8 @@ from controller.store.store import Store
 log = logging.getLogger("ctl")
 
 _AT_ONCE = 500
+_IN_ONE_TRANSACTION = 20
+_HOUSEKEEPING_SECONDS = 3600.0
 _ORDER_SECONDS = 86400.0  # a job whose sbatch timed out, or whose node was marked down, may still want its order
 _RETIRED_SECONDS = 90 * 86400.0
 
@@ -29,21 +33,45 @@ _RETIRED_SECONDS = 90 * 86400.0
 def expired(store: Store, now: float, limit: int = _AT_ONCE) -> list[Run]:
     """Less those whose folder a Job that comes after them may still read."""
     due = store.runs.expired(now, limit)
-    needed = {name for run in store.runs.unfinished() for name in run.after} if due else set()
-    return [run for run in due if run.job not in needed and run.observed == run.generation]
+    awaited = store.runs.awaited_names() if due else set()
+    return [run for run in due if run.observed == run.generation and not _is_needed(run, awaited)]
+
+
+def is_due(store: Store, now: float) -> bool:
+    return bool(store.runs.expired(now, 1)) or _needs_housekeeping(store, now)
+
+
+def keep_house(store: Store, now: float) -> bool:
+    """Clean the shared folders, if that was last done an hour ago. Returns whether it was."""
+    if needed := _needs_housekeeping(store, now):
+        store.set("housekeeping", now)
+        clean_shared_dirs(store, now)
+    return needed
+
+
+def _needs_housekeeping(store: Store, now: float) -> bool:
+    return bool(abs(now - store.get("housekeeping", 0)) > _HOUSEKEEPING_SECONDS)
 
 
 def collect_expired(store: Store, now: float, limit: int = _AT_ONCE) -> list[Run]:
-    if not store.runs.expired(now, 1):
-        return []
-    with store.writing():  # so that nobody retries a run between our look and its removal
-        buried = [run for run in expired(store, now, limit) if _replace_with_tombstone(run)]
-        if buried:
-            events = [
-                Event(now, "job", run.job, "Collected", f"removed {run.folder.path}", run.sweep) for run in buried
-            ]
-            store.save([run._replace(collected=True) for run in buried], events=events)
-    return buried
+    """Move expired runs' folders to the trash, a few in each transaction so that the database stays free for others."""
+    due, collected = iter(expired(store, now, limit)), []
+    while some := list(itertools.islice(due, _IN_ONE_TRANSACTION)):
+        with store.writing():  # so that nobody retries a run, or comes after it, between our look and its removal
+            present, needed = store.runs.by_id(run.id for run in some), store.runs.awaited_names()
+            unchanged = (run for run in some if present.get(run.id) == run and not _is_needed(run, needed))
+            if gone := list(filter(_replace_with_tombstone, unchanged)):
+                events = [
+                    Event(now, "job", run.job, "Collected", f"removed {run.folder.path}", run.sweep) for run in gone
+                ]
+                store.save([run._replace(collected=True) for run in gone], events=events)
+        collected += gone
+    return collected
+
+
+def _is_needed(run: Run, awaited: set[str]) -> bool:
+    is_awaited = run.job in awaited or (run.sweep in awaited and run.keep is not False)
+    return is_awaited or bool(run.folder.holds())
 
 
 def purge(cache: Cache) -> list[Run]:
@@ -84,8 +112,10 @@ def surplus_checkpoints(store: Store) -> Iterator[tuple[str, Run]]:
     for run in (run for sweep in ("", *store.sweeps.names()) for run in store.runs.of_sweep(sweep, resting_only=True)):
         rules = resolve.policy(run.definition).checkpoint
         if rules and rules.keep and not run.collected:
-            found = checkpoints.find(rules, run.folder.path, run.values)
-            yield from ((path, run) for path in checkpoints.surplus(found, rules.keep, run.folder.path))
+            found = Checkpoints(rules, run.folder, run.values)
+            if found.doubt:
+                log.warning("job/%s: %s", run.job, found.doubt)
+            yield from ((path, run) for path in found.surplus())
 
 
 def clean_shared_dirs(store: Store, now: float, *, dry_run: bool = False) -> list[str]:

@@ -4,6 +4,7 @@ The reconciler is imported only when it is needed, so that commands which just r
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,7 +14,8 @@ from controller.model.passes import LastPass
 from controller.model.units import format_age
 from controller.protocol import files
 from controller.protocol.phases import Phase, Reason
-from controller.store.lease import LeaseRecord, current_lease
+from controller.protocol.timing import poll_interval
+from controller.store.lease import LeaseRecord, current_lease, wake_service
 from controller.store.store import Store
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _FRESH_SECONDS = 5.0
 _SERVICE_PATIENCE = 20.0
 _FOLLOW_UP_SECONDS = 3.0
+_SERVICE_CHECK_SECONDS = 20.0
 _POLL = 0.1
 _SECOND_LOOKS = (0, 0.5, 1, 2)
 _FEW = 50  # looking again would be slow after a large sweep
@@ -34,15 +37,15 @@ class Driver:
         self._store = store
 
     def service(self) -> LeaseRecord | None:
-        held = current_lease(self._store, time.time())
+        held = current_lease(self._store, self._store.workspace.now())
         return held if held and held.is_service else None
 
     def refresh(self, *, fresh_for: float = _FRESH_SECONDS) -> None:
         """Bring status up to date, submitting and cancelling nothing. With a service, that is its job."""
         with self._store.reading():
-            if self._store.db.path is None or current_lease(self._store, time.time()):
+            if self._store.db.path is None or current_lease(self._store, self._store.workspace.now()):
                 return
-            is_stale = abs(time.time() - self._store.last_pass.asked) > fresh_for
+            is_stale = abs(self._store.workspace.now() - self._store.last_pass.asked) > fresh_for
             is_due = is_stale and self._store.runs.any_active()
             shared_dirs, revision = self._store.shared_dirs, self._store.revision
         if is_due or any(files.names(shared_dir.inbox) for shared_dir in shared_dirs):
@@ -69,7 +72,7 @@ class Driver:
 
         controller, end = Controller(self._store), time.monotonic() + _SERVICE_PATIENCE
         if await controller.try_pass():
-            self._store.workspace.wake()
+            wake_service(self._store)
             while self._store.last_pass.revision < revision and time.monotonic() < end:
                 await asyncio.sleep(_POLL)
                 if not self.service() and await controller.try_pass() is None:
@@ -95,30 +98,50 @@ class Driver:
         await notify.deliver(self._store)
 
     async def drive(self, is_done: Callable[[], bool], timeout: float | None = None) -> bool:
-        """Reconcile, unless a service does, until `is_done`, which is asked after each change and each second."""
+        """Reconcile, unless a service does, until `is_done` or the timeout. Returns whether it was done in time.
+
+        `is_done` is asked whenever the store has been written to.
+        """
         import asyncio
 
         from controller.reconcile import notify
-        from controller.reconcile.loop import TICK, Controller
+        from controller.reconcile.loop import Controller
 
-        controller, start = Controller(self._store), time.monotonic()
-        seen, asked = -1, 0.0
-        notifier = asyncio.create_task(controller.deliver_notices())
-        try:
+        store, end = self._store, time.monotonic() + (math.inf if timeout is None else timeout)
+        controller, stamp, revision, is_served = Controller(store), None, -1, False
+        checked = -math.inf  # when we last looked for a service
+        async with controller.notifying():
             while True:
-                if controller.is_due() and not self.service():
+                if time.monotonic() - checked > _SERVICE_CHECK_SECONDS:
+                    checked, is_served = time.monotonic(), self.service() is not None
+                if not is_served and controller.is_due():
                     with contextlib.suppress(LeaseLost):
-                        await controller.try_pass()
-                if (revision := self._store.revision) != seen or time.monotonic() - asked > 1:
-                    seen, asked = revision, time.monotonic()
-                    if is_done():
-                        await notify.deliver(self._store)
-                        return True
-                if timeout is not None and time.monotonic() - start >= timeout:
+                        other = await controller.try_pass()
+                        is_served = other is not None and other.is_service
+                if stamp != (stamp := store.stamp()):
+                    with store.reading():
+                        is_over, is_news, revision = is_done(), store.revision != revision, store.revision
+                    if is_over:
+                        break
+                    if is_news:
+                        controller.note_news()
+                if time.monotonic() >= end:
                     return False
-                await asyncio.sleep(TICK / 2)
-        finally:
-            notifier.cancel()
+                await asyncio.sleep(min(controller.pause(is_served), end - time.monotonic()))
+        await notify.deliver(store)
+        return True
+
+    def await_change(self, at_most: float = math.inf) -> None:
+        """Return when a run or a sweep has changed, keeping status fresh meanwhile."""
+        store, start = self._store, time.monotonic()
+        revision, stamp, refreshed = store.revision, store.stamp(), start
+        while (now := time.monotonic()) < start + at_most:
+            time.sleep(min(poll_interval(now - start, 2), start + at_most - now))
+            if now - refreshed > poll_interval(now - start):
+                refreshed = now
+                self.refresh(fresh_for=30)
+            if stamp != (stamp := store.stamp()) and store.revision != revision:
+                return
 
     @property
     def last_pass(self) -> LastPass:
@@ -128,8 +151,12 @@ class Driver:
         """Return warnings, if what is stored may not be what is so."""
         last = self.last_pass
         warnings = [f"cannot read {problem}" for problem in last.unreadable]
+        warnings += [
+            f"runs of the cluster {name} are left alone here, and shown as last seen; use ctl there to follow them"
+            for name in last.elsewhere
+        ]
         if last.failure and self._store.runs.any_active():
-            age = f"status is {format_age(time.time() - last.answered)} old"
+            age = f"status is {format_age(self._store.workspace.now() - last.answered)} old"
             warnings.append(f"{last.failure}; {age if last.answered else 'nothing was submitted'}")
         return warnings
 

@@ -33,9 +33,11 @@ class FolderIndex:
 
     def _has(self, folder: str, name: str) -> bool:
         if self._listed is None:
-            return os.path.lexists(f"{folder}/{name}")
+            return files.exists(f"{folder}/{name}")
         if folder not in self._listed:
-            self._listed[folder] = set(files.names(folder)) if os.access(folder, os.R_OK) else set()
+            self._listed[folder] = (
+                set(files.names(folder)) if files.revalidate(folder) and os.access(folder, os.R_OK) else set()
+            )
         return name in self._listed[folder]
 
 
@@ -46,9 +48,7 @@ def read_records(run: Run, state: str) -> Records:
     tags = {each.token[:6] for each in (*attempts, *(tombstone.attempts if tombstone else ())) if each.token}
     is_shared = not folder.root.startswith(f"{state}/")
     owners = (workspace_of(SharedDir(folder.root, tag)) for tag in tags - {run.context.tag} if is_shared)
-    return Records(
-        attempts, tombstone, next((each for each in owners if each and os.path.exists(f"{each}/ctl.db")), "")
-    )
+    return Records(attempts, tombstone, next((each for each in owners if each and files.exists(f"{each}/ctl.db")), ""))
 
 
 def is_same_project(old: Origin, new: Origin) -> bool:
@@ -120,7 +120,7 @@ def erase(runs: Iterable[Run]) -> None:
 
 def throw_away(folder: RunFolder, shared_dir: SharedDir) -> None:
     """One rename, so that a run is never seen half removed. The trash is emptied outside any transaction."""
-    if os.path.lexists(folder.path):
+    if files.exists(folder.path):
         os.makedirs(shared_dir.trash, exist_ok=True)
         os.rename(folder.path, f"{shared_dir.trash}/{folder.id}.{os.urandom(4).hex()}")
 

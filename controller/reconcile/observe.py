@@ -112,10 +112,10 @@ class Observer:
                         UntrackedJob(job, adopted._replace(policy=""), entry.stop)
                     )
 
-    async def look(self, runs: Sequence[Run], noted: set[str]) -> list[Observation]:
+    async def look(self, runs: Sequence[Run], noted: set[str], last_answered: float) -> list[Observation]:
         """Folders are read after the query, so that they are at least as new as its answer."""
         index = FolderIndex(sum(not run.checked for run in runs))
-        seen = [self._look(run, run.id in noted, index) for run in runs]
+        seen = [self._look(run, run.id in noted, index, last_answered) for run in runs]
         gone = [at for at, run in enumerate(runs) if _has_ended_unexplained(run, seen[at])]
         for target in {own.target for at in gone if (own := runs[at].submission)}:
             owns = {at: own for at in gone if (own := runs[at].submission) and own.target == target}
@@ -123,12 +123,16 @@ class Observer:
             accounts = Queue(rows, 0)
             for at, own in owns.items():
                 row = accounts.find(own)
-                known = self.queues[target].knows_array(own) or (not row and accounts.knows_array(own))
-                seen[at] = seen[at]._replace(accounted=row, array_known=known)
+                never_ran = not row and accounts.knows_array(own)
+                known = never_ran or self.queues[target].knows_array(own)
+                seen[at] = seen[at]._replace(
+                    accounted=row, array_known=known, was_watched=never_ran or seen[at].was_watched
+                )
         return seen
 
-    def _look(self, run: Run, noted: bool, index: FolderIndex) -> Observation:
-        queue = self.queues.get(run.submission.target if run.submission else run.definition.target)
+    def _look(self, run: Run, noted: bool, index: FolderIndex, last_answered: float) -> Observation:
+        target = run.submission.target if run.submission else run.definition.target
+        queue = self.queues.get(target)
         queue_entry, untracked = self.queue_entry(run), tuple(self.untracked.get(run.id, ()))
         untracked = tuple(each for each in untracked if each.queue_entry != queue_entry)  # adopted earlier in this pass
         records = None
@@ -146,6 +150,8 @@ class Observer:
         seen = Observation(
             queue.time if queue else None, queue_entry, untracked=untracked, records=records, output=output[-400:]
         )
+        was_watched = not queue or queue.time - last_answered < self._world.memory_seconds(target)
+        seen = seen._replace(cluster=self._world.cluster(target), was_watched=was_watched)
         last = records.attempts[-1] if records and records.attempts and not run.submission else None
         if last and last.outcome is None and (order := self._order(last.token, last.task, [run.context.shared_dir])):
             return seen._replace(we_cancelled=order.entry(last.task).cancelled)

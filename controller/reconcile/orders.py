@@ -1,6 +1,7 @@
 """Writing the orders that runners read."""
 
 import os
+import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 
 from controller.backends.script import start_script
@@ -12,6 +13,9 @@ from controller.plan.observation import Revoke
 from controller.protocol import files
 from controller.protocol.codec import Doc, encode
 from controller.protocol.order import FORMAT, Entry, Order, read_order, write_order
+from controller.protocol.spool import SAVED_ENVIRONMENT
+
+_PY_SPY = os.path.join(sysconfig.get_path("scripts"), "py-spy")
 
 
 def compose(
@@ -20,12 +24,15 @@ def compose(
     """Touches nothing, so `ctl render` uses it too. The batch comes without its environment."""
     run, token = group.runs[0], submission.token
     definition, context, shared_dir = run.definition, run.context, run.context.shared_dir
-    launch = resolve.launch(definition, context, run.point, after)
+    launch = resolve.launch(definition, context, run.params)._replace(
+        after=dict(after), sweep=run.sweep, py_spy=_PY_SPY
+    )
     if run.role is Role.POOL:
-        launch = launch._replace(command=start_script(runner, *launch.command))
+        command = ["bash", "-c", start_script(runner, *launch.command)]
+        launch = launch._replace(command=command, is_pool=True, env={SAVED_ENVIRONMENT: context.environment})
     entries = [encode(_entry(each)) for each in group.runs]
     order = Order(FORMAT, token, launch, resolve.policy(definition), context.environment, encode(submission), entries)
-    request = resolve.request(definition.spec, run.point, context.user)
+    request = run.request
     batch = Batch(
         token=token,
         name=slurm_name(run.sweep if group.is_array else run.job, token),
@@ -48,9 +55,9 @@ def publish(order: Order, batch: Batch) -> None:
 
 def revoke(revoked: Iterable[Revoke]) -> None:
     marks: dict[str, dict[int, Doc]] = {}
-    for shared_dir, token, task, cancelling in revoked:
-        mark = marks.setdefault(shared_dir.order(token), {}).setdefault(task or 0, {"stop": True})
-        if cancelling:
+    for each in revoked:
+        mark = marks.setdefault(each.shared_dir.order(each.token), {}).setdefault(each.task or 0, {"stop": True})
+        if each.cancelling:
             mark["cancelled"] = True
     for path, by_task in marks.items():
         if order := read_order(path):
@@ -74,4 +81,13 @@ def withdraw(batch: Batch) -> None:
 
 def _entry(run: Run) -> Entry:
     outcomes = {str(each.number): each.outcome for each in run.attempts if each.number > run.epoch and each.outcome}
-    return Entry(run.id, run.job, run.point, run.epoch, run.last_number, outcomes)
+    return Entry(
+        run.id,
+        run.job,
+        run.point,
+        run.epoch,
+        run.last_number,
+        outcomes,
+        generation=run.generation,
+        params=run.started_params,
+    )

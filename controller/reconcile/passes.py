@@ -24,7 +24,6 @@ log = logging.getLogger("ctl")
 
 _NO_PREREQUISITES = Prerequisites()
 _ROUNDS = 4  # a result leads to a new trial or frees a Job that comes after, which is then planned in its turn
-_HOUSEKEEPING_SECONDS = 3600.0
 
 
 class Summary(NamedTuple):
@@ -32,6 +31,7 @@ class Summary(NamedTuple):
     is_busy: bool  # whether there is anything to poll for
     unread: set[str]  # notes to pass on to the next pass
     failures: list[str]
+    has_notices: bool = True
 
 
 class Pass:
@@ -57,18 +57,26 @@ class Pass:
         self._wakes: dict[str, float | None] = {}
         self._policies: dict[str, Policy] = {}
         self._unread: set[str] = set()
+        self._elsewhere: set[str] | None = None
 
     async def run(self) -> Summary:
         cache = self._cache
-        cache.refresh()
+        with (
+            cache.store.reading()
+        ):  # a quiet pass makes two transactions, since each costs the file server a dozen requests
+            cache.refresh()
+            has_garbage = collect.is_due(cache.store, self._world.now())
         revision = cache.revision
-        if not await self._is_as_last_time():
+        is_quiet = await self._is_as_last_time()
+        if not is_quiet:
             await self._work()
-        if self._acting:
+        if self._acting and (has_garbage or not is_quiet):
             await self._collect()
-        cache.record_pass(self._record(revision))
+        with cache.store.writing():
+            cache.record_pass(self._record(revision))
+            summary = self._summary()
         cache.tidy()
-        return self._summary()
+        return summary
 
     async def _is_as_last_time(self) -> bool:
         """Return whether the last pass had nothing to plan, and neither the store nor the queue has changed since."""
@@ -84,6 +92,7 @@ class Pass:
         cache.load(self._noted)
         await self._advance_sweeps(edited_only=True)
         active = [run for run in cache.runs.values() if run.is_active or run.id in self._noted]
+        self._elsewhere = {run.context.cluster for run in active if self._is_elsewhere(run)}
         await self._query(active)
         if changed := self._worth_planning(active):
             await self._reconcile(changed)
@@ -99,8 +108,9 @@ class Pass:
         await self._advance_sweeps()
 
     async def _reconcile(self, runs: list[Run]) -> None:
+        runs = [run for run in runs if not self._is_elsewhere(run)]
         observer, prerequisites = self._observer, self._prerequisites(runs)
-        seen = await observer.look(runs, self._noted)
+        seen = await observer.look(runs, self._noted, self._cache.last_pass.answered)
         now = self._world.now()
         planned = [
             (run, self._plan(run, each, prerequisites.get(run.id, _NO_PREREQUISITES), now))
@@ -122,10 +132,18 @@ class Pass:
         self._unread |= (stale | observer.unreadable.keys()) & self._noted
         self._noted -= {run.id for run in runs}
         if self._acting:
-            stops = [action for before, step in planned if before.id not in stale for action in step.stops]
-            await act.stop(self._world, stops, observer.queues)
+            steps = [step for before, step in planned if before.id not in stale]
+            await act.after_commit(self._world, self._cache, steps, observer.queues)
+            self._wakes |= {step.run.id: now for step in steps if step.updates_job}
+
+    def _is_elsewhere(self, run: Run) -> bool:
+        """Return whether the run belongs to another cluster that shares this state folder."""
+        return run.belongs_elsewhere(
+            self._world.cluster(run.submission.target if run.submission else run.definition.target)
+        )
 
     async def _query(self, runs: list[Run]) -> None:
+        runs = [run for run in runs if not self._is_elsewhere(run)]
         targets = {run.submission.target for run in runs if run.submission}
         others = [run for run in runs if not run.submission and run.definition.target not in targets]
         prerequisites, now = self._prerequisites(others), self._world.now()
@@ -133,7 +151,7 @@ class Pass:
             if run.id in self._noted or planner.needs_queue(run, prerequisites.get(run.id, _NO_PREREQUISITES), now):
                 targets.add(run.definition.target)
         await self._ask(targets)
-        self._observer.find_untracked(self._cache.runs.values(), self._cache.store.shared_dirs)
+        self._observer.find_untracked(self._cache.runs.values(), self._cache.shared_dirs)
 
     async def _ask(self, targets: set[Target]) -> None:
         """Each scheduler is asked once a pass."""
@@ -150,7 +168,10 @@ class Pass:
             unanswered = (
                 run.submission and run.submission.target not in observer.queues and run.observed == run.generation
             )
-            if not unanswered and not planner.is_quiet(run, observer.queue_entry(run)):
+            lacks_cluster = not run.context.cluster and self._world.cluster(
+                run.definition.target
+            )  # an earlier release's
+            if not unanswered and (lacks_cluster or not planner.is_quiet(run, observer.queue_entry(run))):
                 chosen[run.id] = run
         return sorted(chosen.values(), key=lambda run: (run.created, run.position, run.id))
 
@@ -229,23 +250,22 @@ class Pass:
         store, now = self._cache.store, self._world.now()
         try:
             collected = collect.purge(self._cache) + collect.collect_expired(store, now)
-            is_due = abs(now - store.get("housekeeping", 0)) > _HOUSEKEEPING_SECONDS
-            if is_due:
-                store.set("housekeeping", now)
-                collect.clean_shared_dirs(store, now)
-            if collected or is_due:
+            if collect.keep_house(store, now) or collected:
                 await self._world.in_background(collect.empty_trash, store.shared_dirs)
         except OSError as error:
             log.warning("cannot collect: %s; ctl will try again", error)
             return
-        self._wakes["gc"] = now if collected else store.runs.next_expiry(now)
+        if collected:
+            self._wakes["gc"] = now
 
     def _record(self, revision: int) -> Doc:
         """How fresh the status is, and Slurm's estimates, which change too often to store with each run."""
         observer, now = self._observer, self._world.now()
         record: Doc = {"time": now, "unreadable": list(observer.unreadable.values())[:3]}
+        if self._elsewhere is not None:
+            record["elsewhere"] = sorted(self._elsewhere)
         if observer.queues or observer.failures:
-            record |= {"asked": now, "failure": "; ".join(observer.failures.values())}
+            record |= {"asked": now, "failure": "; ".join(dict.fromkeys(observer.failures.values()))}
             if not observer.failures:
                 record["answered"] = now
         if observer.queues:
@@ -257,14 +277,15 @@ class Pass:
 
     def _summary(self) -> Summary:
         now = self._world.now()
-        wakes = [wake for wake in self._wakes.values() if wake is not None]
+        store = self._cache.store
+        wakes = [wake for wake in (*self._wakes.values(), store.runs.next_expiry(now)) if wake is not None]
         if self._observer.failures:  # a scheduler in trouble is not helped by haste
             wakes = [max(wake, now + 10) for wake in wakes]
         if self._denied or self._unread:
             wakes.append(now + 1)
         is_busy = self._cache.store.runs.any_active() or bool(self._cache.changed_sweeps)
         failures = [*self._observer.failures.values(), *self._observer.unreadable.values()]
-        return Summary(min(wakes, default=None), is_busy, self._unread, failures)
+        return Summary(min(wakes, default=None), is_busy, self._unread, failures, bool(store.outbox()))
 
 
 def _has_news(before: Run, after: Run) -> bool:

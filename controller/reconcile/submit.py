@@ -14,8 +14,9 @@ from controller.model.definition import Target
 from controller.model.errors import describe_os_error
 from controller.model.queue import Answer, Batch, Reply
 from controller.model.run import Event, Role, Run, Submission
-from controller.plan import batches, nodes
+from controller.plan import batches, nodes, quotas
 from controller.plan.batches import Group, SubmitLimit
+from controller.plan.status import Status
 from controller.protocol import files
 from controller.protocol.budget import Verdict
 from controller.protocol.phases import Phase, Reason
@@ -48,13 +49,16 @@ class Submitter:
     async def submit(self) -> float | None:
         """Returns when to try again, if anything was held back by the scheduler."""
         lines: dict[tuple[Target, str], list[str]] = {}
-        for run in self._waiting.values():
+        over_quota = quotas.held_back(list(self._waiting.values()), self._cache.runs.values())
+        for run in (run for run in self._waiting.values() if run.id not in over_quota):
             lines.setdefault((run.definition.target, self._line(run)), []).append(run.id)
         gates = dict(self._limits)
         for (target, line), ids in lines.items():
             await self._serve(target, line, ids)
         now = self._world.now()
-        held = [(self._stored[run.id], self._held_back(run, now)) for run in self._waiting.values()]
+        held = [
+            (self._stored[run.id], self._held_back(run, over_quota.get(run.id), now)) for run in self._waiting.values()
+        ]
         self._cache.commit([(before, after) for before, after in held if before != after])
         if self._limits != gates:
             self._cache.store.set("gates", self._limits)
@@ -197,7 +201,9 @@ class Submitter:
         open_shared_dir(shared_dir, self._world.workspace.path)
         return install_runner(shared_dir.path)
 
-    def _held_back(self, run: Run, now: float) -> Run:
+    def _held_back(self, run: Run, quota: Status | None, now: float) -> Run:
+        if quota:
+            return run._replace(reason=quota.reason, message=quota.message)
         gate = self._limits.get(self._line(run))
         if gate and gate.probe > now:
             return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")

@@ -76,7 +76,7 @@ def _make(
     runs: list[Run] = []
     for is_trial in (True, False):
         some = [each for each in wanted if (each.role is Role.TRIAL) == is_trial]
-        choice = (is_trial and (sweep.on_change or sweep.trial.spec.on_change)) or edits.RESTART
+        choice = sweep.on_change if is_trial and (sweep.on_change or sweep.trial.spec.on_change) else edits.RESTART
         made = admit(cache.store, some, present, choice, context, now)
         record_aliases(some, made)
         runs += [run for edit in made for run in (edit.retired, edit.run) if run]

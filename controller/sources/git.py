@@ -10,6 +10,8 @@ from controller.model.errors import CtlError
 
 # A hook sets these for its own repository. They would redirect a command that is meant for another.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+# These say where a push's objects wait until it is accepted, which only that repository must be told.
+_QUARANTINE = ("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH")
 _FETCH_SECONDS = 300
 
 
@@ -30,7 +32,9 @@ def hide_credentials(words: str) -> str:
 class Repository:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+        is_pushed_to = os.path.realpath(os.environ.get("GIT_QUARANTINE_PATH", "/")).startswith(f"{path}/objects/")
+        dropped = _HOOK_VARIABLES if is_pushed_to else _HOOK_VARIABLES + _QUARANTINE
+        self._env = {name: value for name, value in os.environ.items() if name not in dropped}
         self._env.update(
             GIT_TERMINAL_PROMPT="0", GIT_ASKPASS="true", SSH_ASKPASS_REQUIRE="never", GCM_INTERACTIVE="never"
         )

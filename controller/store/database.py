@@ -5,15 +5,18 @@ a reader would take a live writer's journal for a crashed one's, and roll it bac
 """
 
 import contextlib
+import functools
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller.model.errors import StoreError
-from controller.store.locks import Unwritable, locked
+from controller.protocol import files
+from controller.store.fencing import ensure_held, move_database
+from controller.store.locks import Lock, Unwritable, locked
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Database:
@@ -32,14 +35,16 @@ class Database:
             yield
             return
         with self._translated(), contextlib.ExitStack() as stack:
-            self._lock(stack, write)
-            connection = self._connect()
+            lock = self._lock(stack, write)
+            connection = self._connect(lock)
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             self._depth = 1
             try:
                 self._check_format(connection)
                 yield
                 connection.execute("COMMIT")
+                if write:
+                    ensure_held(lock)
             finally:
                 self._depth = 0
                 if connection.in_transaction:
@@ -63,29 +68,32 @@ class Database:
             self._connection.close()
             self._connection = None
 
-    def _lock(self, stack: contextlib.ExitStack, write: bool) -> None:
+    def _lock(self, stack: contextlib.ExitStack, write: bool) -> Lock | None:
         if self.path is None:
-            return
+            return None
         try:
-            stack.enter_context(locked(f"{self.path}.lock"))
+            return stack.enter_context(locked(f"{self.path}.lock", fence=functools.partial(move_database, self.path)))
         except Unwritable:
             if write:  # reading still works in a folder that is full or read-only
                 raise
+            return None
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, lock: Lock | None = None) -> sqlite3.Connection:
         if self._connection and self.path and _inode(self.path) != self._inode:  # deleted or replaced under us
             self.close()
         if self._connection is None:
             if self.path and not os.path.exists(self.path):
                 os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            inode = _inode(self.path) if self.path else 0
             connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
+            ensure_held(lock)  # or the file that was just opened could be a successor's
             if connection.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
                 from controller.store.migrations import migrate
 
                 migrate(connection)
             connection.isolation_level = None
             connection.execute("PRAGMA cache_size = -32000")  # KB
-            self._connection, self._inode = connection, _inode(self.path) if self.path else 0
+            self._connection, self._inode = connection, inode
             self.opened += 1
         return self._connection
 
@@ -105,6 +113,8 @@ class Database:
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise StoreError(self.damaged(str(error))) from None
             if code.startswith(("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_BUSY")):
+                if self.path and _inode(self.path) not in (0, self._inode) and self._inode:
+                    raise StoreError(f"{self.path} was replaced while this command used it; run it again") from None
                 raise Unwritable(str(self.path), error) from None
             raise
 
@@ -114,7 +124,6 @@ class Database:
 
 
 def _inode(path: str) -> int:
-    try:
-        return os.stat(path).st_ino
-    except FileNotFoundError:
-        return 0
+    """Return the file's identity. Opening it also makes NFS drop the pages that it has cached of an older version."""
+    stamp = files.stamp(path)
+    return stamp.inode if stamp else 0

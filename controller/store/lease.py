@@ -1,5 +1,8 @@
 """The lease: one process reconciles at a time."""
 
+import contextlib
+import os
+import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +12,8 @@ from controller.store.locks import Holder
 from controller.store.store import Store
 
 TERM_SECONDS = 120.0
-RENEW_SECONDS = 30.0
+RENEW_SECONDS = 40.0
+WAKE_SIGNAL = signal.SIGURG  # which a process that does not expect it ignores
 
 
 class LeaseRecord(NamedTuple):
@@ -22,13 +26,25 @@ class LeaseRecord(NamedTuple):
 
 
 def current_lease(store: Store, now: float) -> LeaseRecord | None:
-    """On this host the process table decides, so a crash is mended at once and a clock that jumps does no harm."""
+    """Return the lease that stands, if any.
+
+    On this host the process table decides, so a crash is mended at once. Times are the file server's.
+    """
     stored = store.get("lease")
     if not stored:
         return None
     held = decode(LeaseRecord, stored)
     over = held.holder.is_dead if held.holder.is_here else abs(now - held.renewed) > TERM_SECONDS
     return None if over else held
+
+
+def wake_service(store: Store) -> None:
+    """Ask whoever reconciles to look now. A service on this host is signalled; others find the note in seconds."""
+    store.workspace.wake()
+    held = current_lease(store, store.workspace.now())
+    if held and held.is_service and held.holder.is_here:
+        with contextlib.suppress(OSError):
+            os.kill(held.holder.pid, WAKE_SIGNAL)
 
 
 class Lease:

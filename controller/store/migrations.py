@@ -1,6 +1,6 @@
 """The database's formats. Append to this list; never change an entry that has been released.
 
-Rows hold JSON (see runner/codec.py), so a new field needs no entry here. Columns are only for finding rows.
+Rows hold JSON (see protocol/codec.py), so a new field needs no entry here. Columns are only for finding rows.
 """
 
 import sqlite3
@@ -32,6 +32,13 @@ def m001_first_format(db: Database) -> None:
 def m002_shorter_submissions(db: Database) -> None:
     """Rows may now leave out what a submission shares with its definition. Format 1 would call them corrupt."""
     db.execute("PRAGMA user_version = 2")
+
+
+@migrations()
+def m003_templates_and_actors(db: Database) -> None:
+    db.table("templates").create({"key": str, "body": str}, pk="key")
+    db.table("events").add_column("actor", str, not_null_default="")
+    db.execute("PRAGMA user_version = 3")
 
 
 def migrate(connection: sqlite3.Connection) -> None:

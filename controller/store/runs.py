@@ -82,6 +82,13 @@ class Runs:
         """Those that may yet start an attempt, with or without the user's help."""
         return self._where("active OR (current AND phase != ?)", Phase.SUCCEEDED)
 
+    def awaited_names(self) -> set[str]:
+        """Return the Jobs and Sweeps that an unfinished run comes after."""
+        sql = "SELECT DISTINCT definition FROM runs WHERE active OR (current AND phase != ?)"
+        with self._db.transaction(write=False):
+            definitions = [self._document(Definition, key) for (key,) in self._db.query(sql, Phase.SUCCEEDED)]
+        return {name for each in definitions for name in each.spec.after_names}
+
     def counts(self, sweep: str) -> Counter[str]:
         sql = "SELECT phase, count(*) FROM runs WHERE sweep = ? AND current = 1 AND role = ? GROUP BY phase"
         return Counter(dict(self._db.query(sql, sweep, "trial" if sweep else "job")))

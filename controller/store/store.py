@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -14,6 +13,7 @@ from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.plan.notices import Notice
+from controller.protocol import files
 from controller.protocol.codec import decode, encode
 from controller.protocol.shared_dir import SharedDir
 from controller.store.database import Database
@@ -83,7 +83,7 @@ class Store:
         if create:
             workspace.create()
         self.workspace = workspace
-        self.db = database or Database(workspace.database if create or os.path.exists(workspace.database) else None)
+        self.db = database or Database(workspace.database if create or files.exists(workspace.database) else None)
         self._is_applying = False
         self.runs = Runs(self.db)
         self.sweeps = Sweeps(self.db, "sweeps", Sweep)
@@ -110,6 +110,10 @@ class Store:
                 yield
             finally:
                 self._is_applying = False
+
+    def stamp(self) -> files.Stamp | None:
+        """Return a value that changes with every commit. It costs the file server far less than a transaction."""
+        return files.stamp(self.workspace.database)
 
     @property
     def last_pass(self) -> LastPass:
@@ -151,7 +155,9 @@ class Store:
     def add_events(self, events: Iterable[Event]) -> None:
         # A file's name need not be UTF-8, and SQLite takes no other text.
         if rows := [each._replace(message=each.message.encode(errors="backslashreplace").decode()) for each in events]:
-            self.db.execute_many(f"INSERT INTO events ({', '.join(Event._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self.db.execute_many(
+                f"INSERT INTO events ({', '.join(Event._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows
+            )
             self.db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", MOST_EVENTS)
 
     def events(
@@ -173,8 +179,10 @@ class Store:
         rows = self.db.query("SELECT id, due, tries, body FROM outbox ORDER BY id")
         return [OutboxItem(number, due, tries, decode(Notice, json.loads(body))) for number, due, tries, body in rows]
 
-    def postpone(self, notice: int, due: float) -> None:
-        self.db.execute("UPDATE outbox SET due = ?, tries = tries + 1 WHERE id = ?", due, notice)
+    def postpone(self, notices: Iterable[int], due: float, *, has_failed: bool = False) -> None:
+        self.db.execute_many(
+            "UPDATE outbox SET due = ?, tries = tries + ? WHERE id = ?", [(due, has_failed, each) for each in notices]
+        )
 
     def drop_notice(self, notice: int) -> None:
         self.db.execute("DELETE FROM outbox WHERE id = ?", notice)
@@ -184,7 +192,7 @@ class Store:
         with self.writing():
             old, new = self.get("home"), self.workspace.path
             if old is None:
-                self.set("born", time.time())
+                self.set("born", self.workspace.now())
             elif os.path.exists(f"{old}/ctl.db"):
                 if not os.path.samefile(old, new):
                     remedy = "remove ctl.db and site.json from the copy, and apply your specs there"

@@ -1,7 +1,9 @@
 """The state folder."""
 
+import contextlib
 import os
 import sys
+import time
 from functools import cached_property
 
 from controller.model.definition import digest
@@ -9,6 +11,8 @@ from controller.model.errors import CtlError
 from controller.protocol import files
 from controller.protocol.codec import Doc
 from controller.protocol.shared_dir import post_note
+
+_CLOCK_SECONDS = 600.0
 
 
 class Workspace:
@@ -20,6 +24,7 @@ class Workspace:
         self.runs = f"{self.path}/runs"
         self.apply_lock = f"{self.path}/apply.lock"
         self._site = f"{self.path}/site.json"
+        self._clock_offset, self._clock_expiry = 0.0, 0.0
 
     @classmethod
     def find(cls, given: str | None = None) -> "Workspace":
@@ -38,7 +43,7 @@ class Workspace:
             os.makedirs(self.inbox, mode=0o700, exist_ok=True)
             if os.stat(self.path).st_mode & 0o077:
                 os.chmod(self.path, 0o700)
-            if not os.path.exists(self._site):
+            if not files.exists(self._site):
                 self.remember(tag=self.tag)
         except OSError as error:
             raise CtlError(
@@ -49,6 +54,15 @@ class Workspace:
     def tag(self) -> str:
         """Marks this workspace's jobs. It comes from the path, to outlast a loss, and is kept, to outlast a move."""
         return str(self.remembered().get("tag") or digest(self.path)[:6])
+
+    def now(self) -> float:
+        """Return the time by the file server's clock. All stored times are by that, so no two hosts' are compared."""
+        if time.monotonic() >= self._clock_expiry:
+            self._clock_expiry = time.monotonic() + _CLOCK_SECONDS
+            with contextlib.suppress(OSError):
+                before, server, after = time.time(), files.server_time(self.inbox), time.time()
+                self._clock_offset = 0 if before - 2 <= server <= after + 2 else server - after
+        return time.time() + self._clock_offset
 
     def remembered(self) -> Doc:
         """What was settled at first use. It lives outside the database, so that losing that changes no choice."""

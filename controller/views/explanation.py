@@ -1,6 +1,5 @@
 """What a run is doing, what it has cost, and what ctl will do next."""
 
-import time
 from typing import NamedTuple
 
 from controller.model import resolve
@@ -37,7 +36,7 @@ class Explainer:
         self._store = store
 
     def explain(self, run: Run) -> Explanation:
-        now, own = time.time(), run.submission
+        now, own = self._store.workspace.now(), run.submission
         policy = resolve.policy(run.definition)
         waiting = own if own and own.is_waiting else None
         estimate = self._store.last_pass.estimates.get(waiting.token) if waiting else None

@@ -4,9 +4,9 @@ import codecs
 import os
 from collections.abc import Iterator
 
-from controller.model import resolve
 from controller.model.errors import CtlError, NotFound
 from controller.model.run import Run
+from controller.protocol import files
 
 _CHUNK = 1 << 16
 
@@ -23,8 +23,8 @@ def ranks(run: Run) -> int:
 
 
 def log_path(run: Run, attempt: int, rank: int = 0, *, runner: bool = False) -> str:
-    launch = resolve.launch(run.definition, run.context, run.point, {})
-    known = launch.world_size > rank or os.path.exists(run.folder.log(attempt, rank))
+    launch = run.launch
+    known = launch.world_size > rank or files.exists(run.folder.log(attempt, rank))
     if rank < 0 or not known:
         raise CtlError(f"job/{run.job} has no rank {rank}; its ranks are 0 to {launch.world_size - 1}")
     # torchrun gathers the output of all the workers on its node.
@@ -33,13 +33,11 @@ def log_path(run: Run, attempt: int, rank: int = 0, *, runner: bool = False) -> 
 
 
 def read_from(path: str, offset: int) -> Iterator[bytes]:
-    try:
-        with open(path, "rb") as file:
+    if file := files.open_to_read(path):
+        with file:
             file.seek(offset)
             while chunk := file.read(_CHUNK):
                 yield chunk
-    except FileNotFoundError:
-        return
 
 
 def read_text(path: str, offset: int, limit: int) -> tuple[str, int]:

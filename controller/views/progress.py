@@ -82,10 +82,13 @@ class Progress:
             return []
         definition, sweep = (work.definition, None) if isinstance(work, Run) else (work.trial, work)
         policy, retain = resolve.policy(definition), definition.spec.retain
+        restarts_errors = policy.errors != 0 or any(rule.action == "Restart" for rule in policy.rules)
         needs = {
             "be submitted": self.counts(sweep.name)[Phase.PENDING] if sweep else work.phase is Phase.PENDING,
             "start again once it has stopped": work.reason == Reason.STOPPING and not work.suspended,
-            "restart after an error": policy.errors != 0 or any(rule.action == "Restart" for rule in policy.rules),
+            "restart after an error": restarts_errors and not policy.in_place,
+            "ask for more memory": policy.memory_increases,
+            "keep to its budget": sweep and sweep.spec.budget.gpu_hours,
             "restart after an interruption": not policy.requeue,
             "choose its next trials": sweep and sweep.spec.search.learns_from_results,
             "promote its winner": sweep and sweep.promoted,

@@ -3,14 +3,15 @@
 import os
 from dataclasses import dataclass, field
 
+from controller.backends import base
 from controller.model.errors import Unanswered
 from controller.model.queue import ENDED, Answer, QueueEntry, Reply
-from controller.node.supervise import claim
-from controller.node.supervise.slurm_allocation import JobView, interpret
+from controller.node.supervise import claim, next_step
+from controller.node.supervise.next_step import NextStep
+from controller.node.supervise.slurm_job import JobView, interpret
 from controller.protocol import outcomes
-from controller.protocol.budget import verdict
-from controller.protocol.order import Policy, read_order
-from controller.protocol.records import TIMEOUTS, Attempt, Outcome
+from controller.protocol.order import read_order
+from controller.protocol.records import Attempt, Outcome
 from controller.protocol.shared_dir import SharedDir
 
 MIN_JOB_AGE = 300
@@ -80,16 +81,22 @@ class Cluster:
     def _start(self, job):
         order = read_order(job.order)
         if order is None or self.sim.fault("launch failure", 0.05):
-            if job.task is not None and not self.has_accounting:  # a known limit: once forgotten, it looks cancelled
-                self.sim.may_be_cancelled.add(job.run)
             return self._leave(job, "FAILED", 70)
         entry = order.entry(job.task)
         folder = SharedDir.of_order(job.order).folder(entry.run)
         mine = Attempt(0, job.token, job.task, job.id, job.restarts, entry.epoch, start_time=self.sim.now)
-        attempt = claim.claim(folder, mine, entry, order.policy, self._beats)
+        claimed = claim.claim(folder, mine, entry, order.policy, self._is_running)
         self.sim.notes.add(folder.id)
-        if attempt is None:
+        if claimed is None:
             return self._leave(job, "COMPLETED", 0)
+        attempt, earlier = claimed
+        if earlier and not earlier[-1].outcome:  # it waits out the lease, by when the last attempt has seen the claim
+            for copy in [
+                each
+                for each in self.copies
+                if each.folder.id == folder.id and folder.is_superseded(each.attempt.number)
+            ]:
+                self.end(copy, warned=Outcome.NODE_FAILURE)
         self.sim.starting(folder.id)
         job.state = "RUNNING"
         self.copies.append(Copy(job, folder, attempt))
@@ -99,12 +106,8 @@ class Cluster:
         open(folder.init_file(attempt.number), "x").close()
         return None
 
-    def _beats(self, folder, number):
-        for copy in [each for each in self.copies if (each.folder.id, each.attempt.number) == (folder.id, number)]:
-            if not folder.is_superseded(number):
-                return True
-            self.end(copy, warned=Outcome.NODE_FAILURE)
-        return False
+    def _is_running(self, attempt):
+        return any(copy.attempt == attempt and not copy.is_zombie for copy in self.copies)
 
     def end(self, copy, *, warned=None, scheduler=None, code=0, state=None):
         """The program exits, and its runner does what the real one does."""
@@ -123,15 +126,20 @@ class Cluster:
         self._delay(folder, copy.attempt, "end")
         self.sim.notes.add(folder.id)
         if copy.is_zombie:
-            return
+            return None
         order = read_order(job.order)
-        goes_on = (
-            verdict(claim.history(folder.attempts(), self._entry(job)), order.policy if order else Policy()) is None
+        may_requeue = not folder.is_superseded(copy.attempt.number) and scheduler is not Outcome.CANCELLED
+        left = self.sim.random.choice([0, 3600])
+        step = next_step.decide(
+            folder.attempts(), self._entry(job), order.policy, may_requeue=may_requeue, seconds_left=left
         )
-        if outcome in (Outcome.PREEMPTED, *TIMEOUTS) and goes_on and self._requeue(job):
-            return
+        if step is NextStep.RESTART_IN_PLACE:
+            self.sim.faults["restart in place"] += 1
+            return self._start(job)
+        if step is NextStep.REQUEUE and self._requeue(job):
+            return None
         succeeded = outcome is Outcome.SUCCEEDED
-        self._leave(job, state or ("COMPLETED" if succeeded else "FAILED"), int(not succeeded))
+        return self._leave(job, state or ("COMPLETED" if succeeded else "FAILED"), int(not succeeded))
 
     def _entry(self, job):
         return read_order(job.order).entry(job.task)
@@ -188,7 +196,7 @@ class Cluster:
             ]
 
 
-class Backend:
+class Backend(base.Backend):
     """One controller's line to the cluster."""
 
     def __init__(self, sim):

@@ -31,7 +31,7 @@ from controller.store.lease import Lease
 from controller.store.locks import Holder
 from controller.store.store import Store
 from controller.store.workspace import Workspace
-from tests.sim.cluster import Backend, Cluster
+from tests.sim.cluster import MIN_JOB_AGE, Backend, Cluster
 
 STEPS = 30
 SLURM = Target("slurm")
@@ -49,7 +49,7 @@ class FragileDatabase(Database):
         super().__init__(None)
         self.sim = sim
 
-    def _connect(self):
+    def _connect(self, lock=None):
         if self._connection is None:
             self._connection = sqlite3.connect(":memory:", isolation_level=None)
             _empty_database().backup(self._connection)
@@ -86,6 +86,9 @@ class SimulatedWorld(World):
 
     async def in_background(self, work, *arguments):
         return work(*arguments)
+
+    def memory_seconds(self, target):
+        return MIN_JOB_AGE
 
     def cluster(self, target):
         return ""

@@ -63,7 +63,7 @@ def test_a_node_set_down_while_its_task_still_runs(on_slurm, cluster, shape):
 
 @both_trackings
 def test_one_crash_within_budget(on_slurm):
-    on_slurm.resumable("train", "--crash-on", 1, restart={"errors": 1, "backoff": "1s"})
+    on_slurm.resumable("train", "--crash-on", 1, restart={"errors": 1, "backoff": "1s", "inPlace": False})
     assert re.search("needs a controller.* to restart after an error", on_slurm.apply().stderr)
     on_slurm.finish()
     assert on_slurm.outcomes("train") == ["Error", "Succeeded"]

@@ -97,7 +97,7 @@ def test_a_rejection_reaches_apply_through_a_service(on_slurm):
     assert "Requested node configuration is not available" in on_slurm.apply(code=1).stderr
 
 
-def test_a_request_that_can_never_start_is_flagged_and_an_edit_replaces_it(on_slurm, cluster):
+def test_a_request_that_can_never_start_is_flagged_and_an_edit_mends_it(on_slurm, cluster):
     on_slurm.job("train", command=["true"], resources={"time": "9d"})
     assert "warning: job/train: can never start" in on_slurm.apply().stderr
     on_slurm.until(lambda: "can never start: it asks for more time" in on_slurm.ctl("get").stdout)
@@ -105,7 +105,7 @@ def test_a_request_that_can_never_start_is_flagged_and_an_edit_replaces_it(on_sl
     on_slurm.job("train", command=["true"], resources={"time": "1d"})
     on_slurm.apply("--wait")
     new = on_slurm.status("train")
-    assert new["runId"] == old["runId"] and new["slurmJobId"] != old["slurmJobId"]
+    assert new["runId"] == old["runId"] and new["slurmJobId"] == old["slurmJobId"]
 
 
 def test_a_job_that_a_person_holds_is_not_replaced(on_slurm, cluster):

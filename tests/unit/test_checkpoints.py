@@ -4,10 +4,15 @@ import socket
 import pytest
 
 from controller.node.launch import network
-from controller.protocol import checkpoints, files
+from controller.protocol import files
+from controller.protocol.checkpoints import Checkpoints
 from controller.protocol.order import Checkpointing
 from controller.protocol.records import Attempt, Outcome
 from controller.protocol.run_folder import RunFolder
+
+
+def found(run, *rules, **more):
+    return Checkpoints(Checkpointing(*rules, **more), RunFolder(*os.path.split(run)), {})
 
 
 def make(folder, *names):
@@ -25,12 +30,16 @@ def make(folder, *names):
         (["c-100/model", "c-100/DONE", "c-200/model"], {"complete_when": "DONE"}, "c-100"),
         (["c-100", "c-100.ok", "c-200"], {"complete_when": ".ok"}, "c-100"),
         (["c-100", "c-200", "c-200.tmp"], {"incomplete_when": ".tmp"}, "c-100"),
+        (["c-last-v1.ckpt", "c-last-v2.ckpt", "c-last.ckpt"], {}, "c-last-v2.ckpt"),
+        (["c-1-rank0", "c-1-rank1", "c-2-rank0"], {}, "c-1-rank1"),
+        (["c-model-1", "c-optim-1", "c-optim-2"], {}, "c-optim-1"),
+        (["c-last", "c-best"], {"order_by": "mtime"}, "c-best"),
     ],
 )
 def test_the_newest_whole_checkpoint(tmp_path, names, rules, newest):
     run = tmp_path / "odd [name]"
     make(run, *names)
-    chosen = checkpoints.choose(checkpoints.find(Checkpointing("c-*", **rules), str(run), {}), None)
+    chosen = found(run, "c-*", **rules).newest()
     assert (chosen and os.path.basename(chosen.path)) == newest
 
 
@@ -41,7 +50,7 @@ def test_nothing_is_removed_outside_the_run_folder_or_behind_a_link(tmp_path):
     run = str(tmp_path / "run")
 
     def surplus(path):
-        return checkpoints.surplus(checkpoints.find(Checkpointing(path), run, {}), 2, run)
+        return found(run, path, keep=2).surplus()
 
     assert surplus("link/c-*") == surplus("../data/c-*") == []
     assert surplus("own/c-*") == [f"{run}/own/c-2", f"{run}/own/c-3"]
@@ -72,4 +81,43 @@ def test_a_huge_log_is_not_read_whole(tmp_path):
 def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     make(tmp_path, "c-1")
-    assert checkpoints.find(Checkpointing("~/c-*"), "/run", {})[0].path == f"{tmp_path}/c-1"
+    assert found("/run", "~/c-*").newest().path == f"{tmp_path}/c-1"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [f"step_{{}}_rank{rank}.pt" for rank in range(8)],
+        ["model_{}.pt", "optimizer_{}.pt"],
+        [f"rank{rank}/step{{}}.pt" for rank in range(2)],
+        ["step-{}-00001-of-00002.safetensors", "step-{}-00002-of-00002.safetensors"],
+        ["epoch=1-step={}.ckpt"],
+    ],
+)
+def test_checkpoints_are_counted_passed_over_and_removed_whole(tmp_path, parts):
+    def files_of(*steps):
+        return {f"{tmp_path}/{part.format(step)}" for step in steps for part in parts}
+
+    make(tmp_path, *(part.format(step) for step in (10, 20, 30, 40, 50) for part in parts))
+    checkpoints = found(tmp_path, "*/*" if "/" in parts[0] else "*", keep=3)
+    newest = checkpoints.newest()
+    assert set(checkpoints.surplus()) == files_of(10, 20)
+    assert (set(newest.members), set(checkpoints.newest((newest.path, newest.time)).members)) == (
+        files_of(50),
+        files_of(40),
+    )
+
+
+@pytest.mark.parametrize("name", ["ckpt_{step}_{rank}.pt", "{rank}_{step}.pt"])
+def test_where_the_grouping_is_unclear_nothing_is_removed(tmp_path, name):
+    make(tmp_path, *(name.format(step=step, rank=rank) for step in (10, 20, 30, 40) for rank in range(4)))
+    checkpoints = found(tmp_path, "*.pt", keep=2)
+    assert checkpoints.surplus() == [] and "could be parts of one checkpoint" in checkpoints.doubt
+
+
+def test_the_newest_of_50_000_is_found_by_examining_one(tmp_path, monkeypatch):
+    make(tmp_path, "step-49999")
+    monkeypatch.setattr(files, "matches", lambda _: (f"{tmp_path}/step-{step}" for step in range(50_000)))
+    examined, stamp = [], files.stamp
+    monkeypatch.setattr(files, "stamp", lambda path: examined.append(path) or stamp(path))
+    assert [found(tmp_path, "step-*").newest().path] == examined == [f"{tmp_path}/step-49999"]

@@ -137,7 +137,9 @@ def test_a_late_twin_that_holds_the_claim_is_adopted_and_the_other_cancelled():
     )
     result = step(run, 9, attempt(token="t0", job_id="6"), state="PENDING", untracked=(twin,))
     assert (result.run.submission.job_id, result.run.phase) == ("6", Phase.RUNNING)
-    assert [(type(each), each[1][0] if isinstance(each, Cancel) else each.token) for each in result.stops] == [
+    assert [
+        (type(each), each.queue_entry.token if isinstance(each, Cancel) else each.token) for each in result.stops
+    ] == [
         (Revoke, "t1"),
         (Cancel, "t1"),
     ]

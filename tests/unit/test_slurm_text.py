@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from controller.backends.slurm import parsing
 from controller.backends.slurm.refusals import classify
 from controller.model.queue import UNLISTED, Answer, QueueEntry
-from controller.node.supervise.slurm_allocation import JobView, interpret
+from controller.node.supervise.slurm_job import JobView, interpret
 from controller.protocol.hostlist import expand_hosts
 from controller.protocol.records import Outcome
 

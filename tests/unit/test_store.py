@@ -78,6 +78,8 @@ def test_a_database_of_format_1_opens_whole(store):
     store.save([submitted()])
     whole = json.dumps(encode(submitted().submission))
     store.db.execute("UPDATE runs SET body = json_set(body, '$.submission', json(?))", whole)
+    store.db.execute("DROP TABLE templates")
+    store.db.execute("ALTER TABLE events DROP COLUMN actor")
     store.db.execute("DELETE FROM _sqlite_migrations WHERE name != 'm001_first_format'")
     store.db.close()
     with contextlib.closing(sqlite3.connect(store.db.path)) as connection:

@@ -1,26 +1,30 @@
 """Slurm through sbatch, squeue, sacct and scancel."""
 
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from controller.backends import process
+from controller.backends.base import Backend
 from controller.backends.slurm import parsing
-from controller.backends.slurm.flags import sbatch_arguments
-from controller.backends.slurm.refusals import classify
+from controller.backends.slurm.flags import sbatch_arguments, update_arguments
+from controller.backends.slurm.refusals import QUEUE_IS_FULL, classify
 from controller.model.errors import Unanswered
 from controller.model.queue import Answer, Batch, QueueEntry, Reply, array_id
+from controller.model.resolve import Request
+from controller.protocol import requeue_hold, slurm_conf
 
 DEFAULT_ARRAY_SIZE = 1001
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")  # each would silently hide jobs
 
 
-class SlurmCommands:
+class SlurmCommands(Backend):
     def __init__(self, conf: str = "", timeout: float = 60) -> None:
-        self._timeout = timeout
+        self._conf, self._timeout = conf, timeout
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
-        self._env.update(SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
+        self._env.update(SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0", TZ="UTC0")
         # The cluster that a job was sent to is the one to ask, whatever shell ctl is run from later.
         if conf and os.path.exists(conf):
             self._env["SLURM_CONF"] = conf
@@ -31,7 +35,7 @@ class SlurmCommands:
         access = {name: self._env[name] for name in ("SLURM_CONF", "SLURM_JWT") if name in self._env}
         try:
             argv = [self._path("sbatch"), *sbatch_arguments(batch)]
-            result = await process.run(argv, batch.environment | access, self._timeout, batch.script)
+            result = await process.run(argv, batch.environment | access, self._timeout, batch.script, QUEUE_IS_FULL)
         except OSError as error:
             return Reply(Answer.DEFERRED, message=f"cannot run sbatch: {error.strerror}")
         except Unanswered as error:
@@ -58,6 +62,25 @@ class SlurmCommands:
 
     async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         await self.ask("scancel", "--quiet", *parsing.cancel_targets(jobs, queue))
+
+    async def update(self, jobs: Sequence[QueueEntry], request: Request) -> bool:
+        try:
+            for job in parsing.cancel_targets(jobs, ()):
+                await self.ask("scontrol", "update", f"JobId={job}", *update_arguments(request))
+        except Unanswered:
+            return False
+        return True
+
+    async def shorten_holds(self, delays: Mapping[str, float]) -> None:
+        auth_info = slurm_conf.settings(self._conf).get("authinfo", "")
+        with contextlib.suppress(Unanswered):  # where the site refuses, the jobs only wait as long as any other
+            columns = f"--Format=JobArrayID:|,{requeue_hold.COLUMNS}"
+            for line in (
+                await self.ask("squeue", "--me", "--all", "--states=PENDING", "--noheader", columns)
+            ).splitlines():
+                job, _, row = line.partition("|")
+                if job in delays and (start := requeue_hold.earlier_start(row, delays[job], auth_info)):
+                    await self.ask("scontrol", "update", f"JobId={job}", f"StartTime={start}")
 
     async def largest_array(self) -> int:
         try:

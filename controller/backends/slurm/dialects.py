@@ -1,5 +1,6 @@
 """slurmrestd's two dialects: v0.0.38, and v0.0.40 onward. Pure."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +27,10 @@ def uncarried(request: Request, version: int = VERSIONS[0]) -> Iterator[str]:
     """The fields that this version would drop or refuse."""
     if request.extra:
         yield "slurm.sbatchArgs"
+    if request.max_nodes:
+        yield "a range in resources.nodes"
+    if request.gpu_option == "gres" and version == OLD:
+        yield "slurm.gpuOption"
     if request.network and version == OLD:
         yield "slurm.network"
     if request.segment and version < 41:
@@ -43,6 +48,7 @@ def submission(batch: Batch, version: int) -> Doc:
         # sbatch works this out for itself. The daemon would take one task, on however many nodes.
         "tasks": (request.nodes or 1) * (request.tasks_per_node or 1),
         "cpus_per_task": request.cpus_per_task,
+        "minimum_cpus_per_node": request.min_cpus,
         "partition": request.partition or batch.environment.get("SBATCH_PARTITION"),
         "account": request.account or batch.environment.get("SBATCH_ACCOUNT"),
         "qos": request.qos or batch.environment.get("SBATCH_QOS"),
@@ -57,7 +63,10 @@ def submission(batch: Batch, version: int) -> Doc:
     # In v0.0.38, `requeue: false` turns requeue on.
     job |= {"no_requeue": True} if version == OLD and not request.requeue else {"requeue": request.requeue}
     # srun takes these from the environment, where sbatch would have put them.
-    shape = {"SLURM_NTASKS_PER_NODE": request.tasks_per_node, "SLURM_GPUS_PER_NODE": flags.gpus(request)}
+    shape = {
+        "SLURM_NTASKS_PER_NODE": request.tasks_per_node,
+        "SLURM_GPUS_PER_NODE": request.gpu_option != "gres" and flags.gpus(request),
+    }
     env = batch.environment | {name: str(value) for name, value in shape.items() if value}
     if version == OLD:
         return {"script": batch.script, "job": job | {"environment": env}}
@@ -113,6 +122,7 @@ def _old(batch: Batch) -> Doc:
         "memory_per_gpu": request.memory_per_gpu,
         "memory_per_cpu": request.memory_per_cpu,
         "time_limit": flags.minutes(request),
+        "time_minimum": math.ceil(request.min_time / 60),
         "exclude_nodes": request.exclude,
         "exclusive": request.exclusive and "exclusive",
         "mail_type": ",".join(request.mail_on),
@@ -129,6 +139,7 @@ def _new(batch: Batch) -> Doc:
         "memory_per_tres": request.memory_per_gpu and f"gres/gpu:{request.memory_per_gpu}",
         "memory_per_cpu": request.memory_per_cpu and _set(request.memory_per_cpu),
         "time_limit": request.time and _set(flags.minutes(request)),
+        "time_minimum": request.min_time and _set(math.ceil(request.min_time / 60)),
         "excluded_nodes": expand_hosts(request.exclude),
         "shared": request.exclusive and ["none"],
         "mail_type": [name for each in request.mail_on for name in _MAIL_TYPES.get(each, [each])],

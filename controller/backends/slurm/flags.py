@@ -23,14 +23,17 @@ def sbatch_arguments(batch: Batch) -> list[str]:
 def request_arguments(request: Request) -> list[str]:
     memory = request.memory
     asked = {
-        "nodes": request.nodes,
+        "nodes": node_range(request),
         "ntasks-per-node": request.tasks_per_node,
         "cpus-per-task": request.cpus_per_task,
-        "gpus-per-node": gpus(request),
+        "mincpus": request.min_cpus,
+        "gres" if request.gpu_option == "gres" else "gpus-per-node": gpus(request)
+        and f"{'gpu:' * (request.gpu_option == 'gres')}{gpus(request)}",
         "mem": "" if memory is None else format_memory(memory) if memory else "0",
         "mem-per-gpu": request.memory_per_gpu and format_memory(request.memory_per_gpu),
         "mem-per-cpu": request.memory_per_cpu and format_memory(request.memory_per_cpu),
         "time": minutes(request),
+        "time-min": math.ceil(request.min_time / 60),
         "partition": request.partition,
         "account": request.account,
         "qos": request.qos,
@@ -45,6 +48,25 @@ def request_arguments(request: Request) -> list[str]:
     }
     flags = [f"--{name}={value}" for name, value in asked.items() if value]
     return [*flags, *(["--exclusive"] if request.exclusive else []), *request.extra]
+
+
+def update_arguments(request: Request) -> list[str]:
+    """Return what `scontrol update` needs to give a waiting job the parts of the request that it can change."""
+    is_fixed = request.nodes and not request.max_nodes and not request.extra
+    asked = {
+        "TimeLimit": minutes(request),
+        "Partition": request.partition,
+        "QOS": request.qos,
+        "Account": request.account,
+        "NumTasks": is_fixed and request.nodes * (request.tasks_per_node or 1),
+        "NumCPUs": is_fixed and request.nodes * request.cpus_per_node,
+        "NumNodes": is_fixed and f"{request.nodes}-{request.nodes}",
+    }
+    return [f"{name}={value}" for name, value in asked.items() if value]
+
+
+def node_range(request: Request) -> str:
+    return f"{request.nodes}-{request.max_nodes}" if request.max_nodes else str(request.nodes or "")
 
 
 def gpus(request: Request) -> str:

@@ -4,6 +4,9 @@ import re
 
 from controller.model.queue import Answer, Reply
 
+# sbatch says this when the cluster holds MaxJobCount jobs, and then tries again for two minutes.
+QUEUE_IS_FULL = r"sleeping and retrying"
+
 # In order. A submit limit is named on the line before the general words about policy.
 _ANSWERS = (
     (r"Submit\w*(Jobs?)?(Limit|PerAccount)|MaxSubmit|Invalid job array specification", Answer.TOO_MANY),
@@ -29,6 +32,8 @@ _ANSWERS = (
 
 
 def classify(words: str) -> Reply:
+    if re.search(rf"{QUEUE_IS_FULL}|Resource temporarily unavailable|Unable to create job record", words):
+        return Reply(Answer.TOO_MANY, message="Slurm is temporarily unable to accept jobs, as it is at MaxJobCount")
     lines = (
         re.sub(r"^sbatch: (error: |fatal: )?(Batch job submission failed: )?", "", line.strip())
         for line in words.splitlines()

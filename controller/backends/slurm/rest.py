@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import httpx
 
 from controller.backends import process
+from controller.backends.base import Backend
 from controller.backends.slurm import dialects, parsing
 from controller.backends.slurm.commands import DEFAULT_ARRAY_SIZE
 from controller.backends.slurm.refusals import classify
@@ -24,7 +25,7 @@ class _Unsent(Unanswered):
     """The request never left."""
 
 
-class SlurmRest:
+class SlurmRest(Backend):
     def __init__(self, target: Target, timeout: float, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self._target = target
         socket = target.address.removeprefix("unix:") if target.address.startswith("unix:") else None
@@ -118,7 +119,8 @@ class SlurmRest:
         try:
             return await self._client.request(method, path, json=body, headers=headers)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.LocalProtocolError, UnicodeError) as error:
-            raise _Unsent(f"cannot reach slurmrestd at {self._target.address}: {type(error).__name__}") from None
+            cause = f": {error}" if isinstance(error, httpx.ConnectError) else ""  # the others could quote the token
+            raise _Unsent(f"cannot reach slurmrestd at {self._target.address}: {type(error).__name__}{cause}") from None
         except httpx.HTTPError as error:
             raise Unanswered(f"slurmrestd did not answer: {type(error).__name__}") from None
 

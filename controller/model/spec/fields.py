@@ -51,6 +51,9 @@ class Kind(Generic[T]):
     takes_single: bool = False  # one item may stand for a list of it
     takes_null: bool = False
 
+    def checked(self, value: Any) -> Any:
+        return self.check(value) if self.check else value
+
     @property
     def inner_block(self) -> "type[Block] | None":
         return self.items.inner_block if self.items else self.block

@@ -6,7 +6,7 @@ from typing import Self
 from controller.model.spec import kinds as k
 from controller.model.spec.fields import POLICY, WHAT_RUNS, WHERE_IT_RUNS, Block, Field, Stage
 from controller.model.spec.placement import Numa, Resources, Secret, Slurm
-from controller.model.spec.policy import Checkpoint, Liveness, Notify, Restart, Retain
+from controller.model.spec.policy import Budget, Checkpoint, Liveness, Notify, Restart, Retain
 from controller.model.spec.program import Code, Container, Python
 from controller.protocol.codec import Doc
 from controller.protocol.values import fill_text, param_values, placeholders
@@ -56,6 +56,12 @@ class Defaults(Block):
         edit=WHERE_IT_RUNS,
         filled_at=Stage.ATTEMPT,
     )
+    teardown = Field(
+        k.TEXT,
+        "bash, run once on the first node after the program has succeeded.",
+        edit=WHERE_IT_RUNS,
+        filled_at=Stage.ATTEMPT,
+    )
     task_setup = Field(
         k.TEXT,
         "bash, run before each task on its node, inside any container.",
@@ -90,6 +96,10 @@ class Defaults(Block):
         "What an edit to what runs does to a run that is under way. Default: `apply` refuses.",
         edit=POLICY,
     )
+    budget = Field(k.block(Budget), "The most that the run may cost.", edit=POLICY)
+    singleton = Field(
+        k.TEXT, "Of the Jobs that give the same name here, only one is in the queue at a time.", edit=POLICY
+    )
     retain = Field(k.block(Retain), "What to collect. Default: keep everything.", edit=POLICY)
     notify = Field(k.optional(k.block(Notify)), "Post to a webhook.", edit=POLICY)
 
@@ -101,13 +111,49 @@ class Program(Block):
         edit=WHAT_RUNS,
         filled_at=Stage.TASK,
     )
+    interpreter = Field(
+        k.one_or_more(k.TEXT),
+        "What runs a `command` that is a script. Default: `[bash, -eo, pipefail]`.",
+        edit=WHAT_RUNS,
+    )
+    args = Field(
+        k.list_of(k.TEXT),
+        "Arguments after the `command`. A script gets them as `$1`, `$2` and so on.",
+        edit=WHAT_RUNS,
+        filled_at=Stage.TASK,
+    )
+    stdin = Field(
+        k.TEXT,
+        "A file for the program's standard input, from the working folder.",
+        edit=WHAT_RUNS,
+        filled_at=Stage.ATTEMPT,
+    )
     python = Field(k.optional(k.block(Python)), "Instead of `command`: call Python, as submitit would.", edit=WHAT_RUNS)
 
 
 class JobSpec(Defaults, Program):
     profile = Field(k.NAME, "A Profile to lay over the detected one.", edit=WHERE_IT_RUNS)
-    after = Field(k.one_or_more(k.NAME), "Jobs that must succeed first.", edit=WHERE_IT_RUNS)
+    after = Field(
+        k.one_or_more(k.DEPENDENCY),
+        "Jobs or Sweeps that must succeed first. With `{name: NAME, on: Finished}`, any end will do.",
+        edit=WHERE_IT_RUNS,
+    )
     suspend = Field(k.optional(k.FLAG), "Stop gracefully, and keep everything for later.", edit=POLICY)
+
+    @property
+    def work(self) -> Doc:
+        """The data that says what runs."""
+        work = {key: value for key, value in self.given(WHAT_RUNS).items() if value not in (None, {})}
+        return work | ({"checkpoint.from": self.checkpoint.from_} if self.checkpoint and self.checkpoint.from_ else {})
+
+    @property
+    def placement(self) -> Doc:
+        """The data that a submission is made from, and cannot take in place."""
+        return self.without(JobSpec.profile).given(WHAT_RUNS, WHERE_IT_RUNS)
+
+    @property
+    def after_names(self) -> list[str]:
+        return [each.name for each in self.after]
 
     @property
     def effective_launcher(self) -> str:

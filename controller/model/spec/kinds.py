@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from controller.model import units
 from controller.model.errors import suggestion
 from controller.model.spec.fields import Block, Kind
+from controller.protocol.requeue_hold import SHORTEST_DELAY
 from controller.protocol.values import PLACEHOLDER, is_as_typed, text, typed
 
 T = TypeVar("T")
@@ -26,6 +27,18 @@ class Webhook(NamedTuple):
 
     url: str = ""
     file: str = ""
+
+
+class NodeRange(NamedTuple):
+    """How many nodes. Both ends are the same for a plain number, and 0 where none is given."""
+
+    min: int = 0
+    max: int = 0
+
+
+class Dependency(NamedTuple):
+    name: str
+    on: str = "Succeeded"
 
 
 def as_text(value: Any) -> str:
@@ -242,4 +255,78 @@ LABEL = matching(r"[A-Za-z0-9][A-Za-z0-9_./-]*", "is not a label: use letters, d
 FILE_NAME = matching(
     r"(?!/|(\./)*(\.ctl|logs)(/|$))(?!(.*/)?\.\.(/|$)).*[^/]",
     "must be a file inside the run folder, outside logs/ and .ctl/",
+)
+
+
+def _nodes(value: Any) -> Any:
+    if not isinstance(value, dict) or is_as_typed(value):
+        return _or_placeholder(_whole(1))(value)
+    if value.keys() != {"min", "max"}:
+        raise ValueError("must be a number, or {min: A, max: B}")
+    low, high = (int(_whole(1)(value[end])) for end in ("min", "max"))
+    if low > high:
+        raise ValueError("min must not be more than max")
+    return low if low == high else {"min": low, "max": high}
+
+
+def _read_nodes(value: Any) -> NodeRange:
+    return NodeRange(**value) if isinstance(value, dict) else NodeRange(_read_count(value), _read_count(value))
+
+
+def _requeue_delay(value: Any) -> str:
+    if as_text(value).lower() == "site":
+        return "site"
+    if units.parse_duration(as_text(value)) < SHORTEST_DELAY:
+        raise ValueError(f"must be at least {SHORTEST_DELAY}s, in which nodes revoke the job's old credential; or site")
+    return _duration(value)
+
+
+def _above(least: int) -> Kind[float]:
+    def check(value: Any) -> Any:
+        if typed(_number(value)) <= least:
+            raise ValueError(f"must be more than {least}")
+        return value
+
+    return Kind(typed, 0, check, {"type": "number", "exclusiveMinimum": least})
+
+
+def _dependency(value: Any) -> Any:
+    given = value if isinstance(value, dict) and not is_as_typed(value) else {"name": value}
+    if not {"name"} <= given.keys() <= {"name", "on"}:
+        raise ValueError("must be a name, or {name: NAME, on: Finished}")
+    name, on = NAME.checked(given["name"]), one_of("Succeeded", "Finished").checked(given.get("on", "Succeeded"))
+    return name if on == "Succeeded" else {"name": name, "on": on}
+
+
+def _points(value: Any) -> Any:
+    named = value if isinstance(value, dict) else dict(enumerate(value if isinstance(value, list) else [None]))
+    for name, point in named.items():
+        if not isinstance(point, dict) or is_as_typed(point):
+            raise ValueError("must be a list of maps of params, or a map from names to such maps")
+        for param in (*point, *([name] if isinstance(name, str) else [])):
+            PARAM.checked(param)
+    return value
+
+
+ABOVE_ZERO, ABOVE_ONE = _above(0), _above(1)
+NODES = Kind(
+    _read_nodes,
+    NodeRange(),
+    _nodes,
+    {"anyOf": [_INTEGER, _PLACEHOLDER, {"type": "object", "required": ["min", "max"]}]},
+)
+REQUEUE_DELAY: Kind[float | None] = Kind(
+    lambda value: None if value == "site" else units.parse_duration(value), None, _requeue_delay, _STRING
+)
+DEPENDENCY = Kind(
+    lambda value: Dependency(**value) if isinstance(value, dict) else Dependency(value),
+    Dependency(""),
+    _dependency,
+    {"anyOf": [_STRING, {"type": "object", "required": ["name"]}]},
+)
+POINTS: Kind[dict[int | str, dict[str, Any]]] = Kind(  # by name, or else by position
+    lambda value: value if isinstance(value, dict) else dict(enumerate(value)),
+    {},
+    _points,
+    {"type": ["array", "object"]},
 )

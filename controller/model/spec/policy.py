@@ -24,10 +24,35 @@ class Checkpoint(Block):
         k.list_of(k.TEXT), 'Added only when there is a checkpoint. A script gets them as `"$@"`.', filled_at=Stage.TASK
     )
     signal = Field(
-        k.one_of("TERM", "USR1", "USR2", "INT", "HUP", prefix="SIG"),
+        k.one_of("TERM", "USR1", "USR2", "INT", "HUP", "QUIT", "URG", "ALRM", "XCPU", "CONT", prefix="SIG"),
         "The warning that the program gets, whatever Slurm sent. Default: `TERM`, or `USR2` for `python`.",
     )
     lead = Field(k.optional(k.DURATION), "Time to save. Default: `120s`, and at most a quarter of `resources.time`.")
+
+    warn = Field(
+        k.one_of("program", "script", "steps"),
+        "Whom to warn: the `program` under any shells and launchers (the default); only the `script` itself, "
+        "as `--signal=B:` does; or only the `steps` of its own sruns, as plain `--signal` does.",
+        default="program",
+    )
+    warn_matching = Field(
+        k.PATTERN, "Instead, warn the topmost processes whose command lines match this regular expression."
+    )
+    end_script = Field(k.FLAG, "End a script at the warning, so that the lines after the program do not run.")
+    from_ = Field(
+        k.TEXT, "The checkpoint until the run has one of its own. It is part of what runs.", filled_at=Stage.RUN
+    )
+
+
+class MemoryGrowth(Block):
+    factor = Field(k.ABOVE_ONE, "By how much to multiply the request. Default: 1.5.", default=1.5)
+    max = Field(k.MEMORY, "The most to ask for, in the unit of the request: for each node, GPU or CPU.", required=True)
+
+
+class Budget(Block):
+    gpu_hours = Field(
+        k.ABOVE_ZERO, "When these are spent, stop gracefully as `Suspended`. Raising it resumes.", required=True
+    )
 
 
 class Rule(Block):
@@ -58,10 +83,21 @@ class Restart(Block):
     rules = Field(k.list_of(k.block(Rule)), "For errors. The first that matches wins.")
     via = Field(
         k.one_of("requeue", "resubmit"),
-        "`requeue` (the default) needs no controller, but Slurm holds the job for two minutes. "
-        "`resubmit` starts again in seconds, and needs the controller.",
+        "`requeue` (the default) keeps the job, and needs no controller. `resubmit` has a controller make a new one.",
         default="requeue",
     )
+    requeue_delay = Field(
+        k.REQUEUE_DELAY,
+        "How long a requeued job waits, where the site lets its owner say. Default: `5s`. `site` leaves Slurm's "
+        "two minutes.",
+        default="5s",
+    )
+    in_place = Field(
+        k.FLAG,
+        "After an error or a hang, start again in the same allocation, with no controller. "
+        "Default: true with a `checkpoint` block, unless `via: resubmit`.",
+    )
+    memory = Field(k.optional(k.block(MemoryGrowth)), "After `OutOfMemory`, ask for more and go on, free of `errors`.")
 
 
 class Liveness(Block):

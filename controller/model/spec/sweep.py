@@ -1,9 +1,14 @@
 """A Sweep's spec."""
 
+import functools
+from fractions import Fraction
+from typing import Any
+
 from controller.model.spec import kinds as k
 from controller.model.spec.fields import Block, Field
 from controller.model.spec.job import JobSpec
-from controller.model.spec.policy import Notify
+from controller.model.spec.policy import Budget, Notify
+from controller.protocol.codec import Doc
 
 
 class Range(Block):
@@ -14,6 +19,25 @@ class Range(Block):
     @property
     def is_whole(self) -> bool:
         return isinstance(self.min, int) and isinstance(self.max, int)
+
+
+class Steps(Block):
+    from_ = Field(k.NUMBER, "The first value.", required=True)
+    to = Field(k.NUMBER, "The last value, if a step lands on it.", required=True)
+    step = Field(k.ABOVE_ZERO, "Default: 1.", default=1)
+
+    @property
+    def size(self) -> int:
+        first, last, step = self._exact()
+        return int((last - first) // step) + 1 if last >= first else 0
+
+    def values(self) -> tuple[float, ...]:
+        """Return the values, worked out in decimal so that 0.1 + 0.2 is 0.3."""
+        (first, _, step), is_whole = self._exact(), isinstance(self.from_, int) and isinstance(self.step, int)
+        return tuple((int if is_whole else float)(first + at * step) for at in range(self.size))
+
+    def _exact(self) -> tuple[Fraction, ...]:
+        return tuple(Fraction(str(each)) for each in (self.from_, self.to, self.step))
 
 
 class Search(Block):
@@ -62,7 +86,10 @@ class SweepRetain(Block):
 class SweepSpec(Block):
     template = Field(k.block(JobSpec), "A Job's spec. Its `resources` and `slurm` may use params.", required=True)
     grid = Field(k.map_of(k.PARAM, k.one_or_more(k.DATA)), "Values for each param. Every combination is a point.")
-    points = Field(k.list_of(k.map_of(k.PARAM, k.DATA)), "Sets of params, each crossed with the grid.")
+    ranges = Field(k.map_of(k.PARAM, k.block(Steps)), "Evenly spaced values for params, crossed with the grid.")
+    points = Field(
+        k.POINTS, "Sets of params, each crossed with the grid. As a map, their names show in the trials' names."
+    )
     search = Field(k.block(Search), "How to choose among the points.")
     objective = Field(k.optional(k.block(Objective)), "What makes a trial the best.")
     max_parallel = Field(
@@ -71,5 +98,22 @@ class SweepSpec(Block):
     pool = Field(k.optional(k.block(Pool)), "Pack the trials into one allocation.")
     promote = Field(k.optional(k.block(Promote)), "At the end, run the best point once more, as the Job `NAME-best`.")
     retain = Field(k.optional(k.block(SweepRetain)), "What to collect. The template's own `retain` applies as well.")
+    budget = Field(k.block(Budget), "The most that all its trials together may cost. It needs a controller.")
     suspend = Field(k.optional(k.FLAG), "Stop every trial gracefully.")
     notify = Field(k.optional(k.block(Notify)), "Post to a webhook when the sweep ends, or a trial restarts.")
+
+    @functools.cached_property
+    def axes(self) -> dict[str, tuple[Any, ...]]:
+        """The values of each param in `grid` and `ranges`."""
+        return {**self.grid, **{name: steps.values() for name, steps in self.ranges.items()}}
+
+    @property
+    def base_points(self) -> tuple[Doc, ...]:
+        return tuple(self.points.values())
+
+    def point_name(self, point: Doc) -> str:
+        """Return the name of the entry of `points` that a trial's point was made from, if they have names."""
+        if not isinstance(next(iter(self.points), 0), str):
+            return ""
+        own = {key: value for key, value in point.items() if key not in self.axes and key not in self.search.space}
+        return next((str(name) for name, each in self.points.items() if each == own), "")

@@ -5,27 +5,32 @@ Every agent hears every message, and acts on the part that names it. `key` tells
 """
 
 import os
+import re
+import time
 from collections import deque
 from typing import Optional
 
+from ...protocol import files
 from ...protocol.codec import Doc, decode, encode
-from ...protocol.limits import Limits
-from ...protocol.order import Launch, Policy
 from ...protocol.run_folder import RunFolder
-from . import command, network, processes
+from ...protocol.values import fill
+from . import command, gpus, network, processes
 from .channel import Channel, Signals, ready
-from .command import TaskPlacement
 from .keeper import Task, keep
+from .messages import Start, TaskPlacement
 from .workers import Workers
+
+_POOLS_OWN = re.compile(r"(SLURMD?|SRUN|PMIX?|CTL)_.*")  # would mislead a trial
 
 
 class _KeptTask:
     """What an agent remembers of one keeper."""
 
-    def __init__(self, key: str, rank: int) -> None:
+    def __init__(self, key: str, rank: int, signal: str) -> None:
         self.key = key
         self.rank = rank
-        self.warned = False
+        self.signal = signal
+        self.is_warned = False
 
 
 class Agent:
@@ -38,15 +43,14 @@ class Agent:
         self._workers = Workers(keep, detach=processes.must_detach())
 
     def run(self, size: int = 1, node_rank: int = 0) -> int:
-        node = os.environ.get("SLURMD_NODENAME") or network.hostname()
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")[:700]
-        self._report("hello", size=size, node_rank=node_rank, node=node, host=network.hostname(), gpus=gpus)
+        node, port = os.environ.get("SLURMD_NODENAME") or network.hostname(), 0 if self._number else network.free_port()
+        self._report("hello", size=size, node_rank=node_rank, node=node, host=network.hostname(), port=port)
         while self._runner.is_open or self._keepers:
             runner = [self._runner] if self._runner.is_open else []
             sources = ready([self._signals, *runner, *self._keepers], 60)
-            if self._signals.warned():  # first, so the runner hears of the signal before what it caused
+            if self._signals.warnings():  # first, so the runner hears of the signal before what it caused
                 self._report("signalled")
-                self._tell(None, "warn")
+                self._tell(None, {"do": "warn"})
             for source in sources:
                 if source is self._runner:
                     self._obey()
@@ -57,41 +61,55 @@ class Agent:
 
     def _obey(self) -> None:
         for message in self._runner.receive():
-            key = message.get("key", "")
-            if message["do"] == "start":
+            key, verb = message.get("key", ""), message["do"]
+            if verb == "start":
                 self._start(key, message)
-            elif message["do"] != "port":
-                self._tell(key, message["do"])
+            elif verb == "ping":
+                self._report("pong", key=key)
+            elif verb == "renew":
+                self._tell(key, {"do": "renew", "until": time.monotonic() + message["seconds"]})
+            elif verb != "port":
+                self._tell(key, message)
             elif message["agent"] == self._number:
                 self._ports.append(network.free_port(self._ports))
                 self._report("port", key=key, port=self._ports[-1])
         if not self._runner.is_open:
-            self._tell(None, "kill")
+            self._tell(None, {"do": "kill"})
 
     def _start(self, key: str, message: Doc) -> None:
-        for place in (
-            decode(TaskPlacement, each) for each in message["places"] if each.get("agent", 0) == self._number
-        ):
+        if not any(each.get("agent", 0) == self._number for each in message["places"]):
+            return
+        start = decode(Start, message)
+        for place in (each for each in start.places if each.agent == self._number):
             try:
-                task = _task(message, place)
+                task = _task(start, place)
             except (OSError, ValueError) as error:
                 self._report("exited", key=key, rank=place.rank, code=1, problem=str(error)[:300])
             else:
-                self._keepers[self._workers.start(encode(task)).channel] = _KeptTask(key, place.rank)
+                self._keepers[self._workers.start(encode(task)).channel] = _KeptTask(
+                    key, place.rank, start.policy.signal
+                )
 
-    def _tell(self, key: Optional[str], order: str) -> None:
-        for keeper, charge in self._keepers.items():
-            if key in (None, charge.key) and not (order == "warn" and charge.warned):
-                charge.warned = True
-                keeper.send({"do": order})
+    def _tell(self, key: Optional[str], message: Doc) -> None:
+        """Pass a message to the keepers of one trial, or of all. A program is warned only once."""
+        for keeper, task in self._keepers.items():
+            if key not in (None, task.key):
+                continue
+            if message["do"] == "stacks":
+                keeper.send({**message, "path": f"{message['path']}.rank-{task.rank}"})
+            elif message["do"] != "warn":
+                keeper.send(message)
+            elif not task.is_warned:
+                task.is_warned = True
+                keeper.send({"do": "warn", "signal": message.get("signal") or task.signal})
 
     def _relay(self, keeper: Channel) -> None:
-        charge = self._keepers[keeper]
+        task = self._keepers[keeper]
         messages = keeper.receive()
         if not keeper.is_open:  # the keeper was killed, and its program with it
             messages = [{"event": "exited", "code": None}]
         for message in messages:
-            self._report(**message, key=charge.key, rank=charge.rank)
+            self._report(**message, key=task.key, rank=task.rank)
             if message["event"] == "exited":
                 del self._keepers[keeper]
                 keeper.close()
@@ -100,32 +118,38 @@ class Agent:
         self._runner.send({"event": event, "agent": self._number, **details})
 
 
-def _task(message: Doc, place: TaskPlacement) -> Task:
-    launch, policy, values = decode(Launch, message["launch"]), decode(Policy, message["policy"]), message["values"]
-    interface = network.interface(launch.interface)
-    argv, changes = command.task_command(launch, policy, values, place, message["hosts"], interface)
-    inherited = {} if message["whole_env"] else dict(os.environ)
-    env = command.apply_changes(inherited, {**message["env"], **changes})
+def _task(start: Start, place: TaskPlacement) -> Task:
+    launch, values, folder = start.launch, start.values, RunFolder(start.root, start.values["run.id"])
+    argv, changes = command.task_command(
+        launch, start.policy, values, place, list(start.hosts), network.interface(launch.interface)
+    )
+    inherited = {
+        name: value for name, value in os.environ.items() if not (start.in_pool and _POOLS_OWN.fullmatch(name))
+    }
+    if place.gpus is not None:
+        devices = gpus.select(place.gpus, os.environ, is_amd=gpus.has_amd_driver())
+        changes.update({name: value for name, value in devices.items() if name not in launch.env})
+    env = command.apply_changes(inherited, {**start.env, **changes})
+    env.pop(processes.DETACH, None)
     if launch.container and launch.container.runtime == "apptainer":  # or the image's own values would win
         env.update({f"APPTAINERENV_{name}": env[name] for name in (*launch.env, *launch.secrets) if name in env})
-    folder = RunFolder(message["root"], values["run.id"])
     return Task(
         argv=argv,
         env=env,
-        cwd=message["cwd"],
-        limits=decode(Limits, message["limits"]),
+        cwd=start.cwd,
+        limits=start.limits,
         log=folder.log(values["attempt"], place.rank),
-        signal=policy.signal,
-        secrets=[message["env"].get(name) or env.get(name, "") for name in launch.secrets],
-        root=folder.root,
-        run=folder.id,
-        attempt=values["attempt"],
-        beats=place.local_rank == 0,
+        stdin=launch.stdin and files.absolute(fill(launch.stdin, values), start.cwd),
+        checkpoint=start.policy.checkpoint,
+        secrets=[env.get(name, "") for name in launch.secrets],
+        folders=command.folders_read(launch, values, folder),
+        lease_end=time.monotonic() + start.lease_seconds,
         agent=os.getpid(),
     )
 
 
 def main() -> int:
-    """Under srun."""
+    """Run as one of srun's tasks."""
     rank, size, node = (int(os.environ[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "NODEID"))
+    os.chdir("/")  # so that nothing here waits for a shared file system by accident
     return Agent(Channel(0, 1), rank).run(size, node)

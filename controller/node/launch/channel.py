@@ -10,6 +10,7 @@ import json
 import os
 import select
 import signal
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,6 +25,7 @@ class Channel:
         self.writer = writer
         self.is_open = True
         self._partial = b""
+        self._writing = threading.Lock()  # a runner renews its lease from a thread
 
     @classmethod
     def pair(cls) -> "tuple[Channel, Channel]":
@@ -35,7 +37,7 @@ class Channel:
 
     def send(self, message: Doc) -> None:
         data = _MARK + json.dumps(message).encode() + b"\n"
-        with contextlib.suppress(OSError):  # the reading side learns of a dead peer
+        with self._writing, contextlib.suppress(OSError):  # the reading side learns of a dead peer
             while data:
                 data = data[os.write(self.writer, data) :]
 
@@ -51,9 +53,10 @@ class Channel:
         return messages
 
     def hang_up(self) -> None:
-        if self.writer >= 0:
-            os.close(self.writer)
-            self.writer = -1
+        with self._writing:
+            if self.writer >= 0:
+                os.close(self.writer)
+                self.writer = -1
 
     def close(self) -> None:
         self.hang_up()
@@ -77,12 +80,12 @@ class Signals:
     def fileno(self) -> int:
         return self._reader
 
-    def warned(self) -> bool:
-        """Whether a warning has come since the last call."""
+    def warnings(self) -> set[int]:
+        """Return the warning signals that have come since the last call."""
         try:
-            return any(number in self.WARNINGS for number in os.read(self._reader, 4096))
+            return {number for number in os.read(self._reader, 4096) if number in self.WARNINGS}
         except BlockingIOError:
-            return False
+            return set()
 
 
 def ready(sources: Iterable[Any], timeout: float) -> list[Any]:

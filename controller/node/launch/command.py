@@ -1,15 +1,17 @@
-"""From a launch to the arguments and environment of each task. Pure, so `ctl render` shows what will run."""
+"""From a launch to the arguments and environment of each task. These are pure, so `ctl render` can show them."""
 
 import json
 import os
 import re
-from typing import Any, NamedTuple, Optional
+from typing import Any, Optional
 
 from ...protocol import shell
 from ...protocol.codec import Doc
 from ...protocol.order import Launch, Policy
 from ...protocol.placeholders import RANK_NAMES, script_index
-from ...protocol.values import Values, fill, fill_data, placeholders, text
+from ...protocol.run_folder import RunFolder
+from ...protocol.values import Values, fill, fill_data, fill_words, placeholders, text
+from .messages import TaskPlacement
 
 RUNNER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))  # holds node/ and protocol/
 
@@ -17,6 +19,7 @@ _VARIABLES = {
     "CTL_JOB_NAME": "job.name",
     "CTL_RUN_ID": "run.id",
     "CTL_RUN_DIR": "run.dir",
+    "CTL_RUN_UUID": "run.uuid",
     "CTL_ATTEMPT": "attempt",
     "CTL_CHECKPOINT": "checkpoint",
     "CTL_INIT_FILE": "initFile",
@@ -28,22 +31,14 @@ _VARIABLES = {
 Changes = dict[str, Optional[str]]  # to an environment; None unsets
 
 
-class TaskPlacement(NamedTuple):
-    """Where one task runs."""
-
-    agent: int = 0
-    rank: int = 0
-    local_rank: int = 0
-    node_rank: int = 0
-    local_size: int = 1
-    gpus: Optional[str] = None  # CUDA_VISIBLE_DEVICES, where handing them out is up to us
-
-
 def attempt_environment(launch: Launch, values: Values) -> Changes:
     """What `setup` and every task get."""
     changes: Changes = {name: text(values[source]) or None for name, source in _VARIABLES.items()}
     if launch.cpus_per_task and launch.launcher == "once":  # on 22.05 and 23.02, the user's srun does not inherit it
         changes["SRUN_CPUS_PER_TASK"] = str(launch.cpus_per_task)
+    if launch.tracker == "wandb":
+        changes.update(WANDB_RUN_ID=values["run.uuid"], WANDB_NAME=values["job.name"], WANDB_RESUME="allow")
+        changes.update({"WANDB_RUN_GROUP": launch.sweep} if launch.sweep else {})
     return {**changes, **_users_environment(launch, values, by_rank=False)}
 
 
@@ -56,8 +51,6 @@ def task_command(
 ) -> tuple[list[str], Changes]:
     values = {**values, "rank": place.rank, "localRank": place.local_rank, "nodeRank": place.node_rank}
     changes = _rank_environment(launch, values, place, hosts)
-    if place.gpus is not None:
-        changes["CUDA_VISIBLE_DEVICES"] = place.gpus
     if interface:
         changes.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     changes = {name: value for name, value in changes.items() if name not in launch.env}
@@ -72,7 +65,7 @@ def task_command(
         changes["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(round(policy.lead(launch.time)) + 1)
     if under_torchrun:
         argv = ["torchrun", "--no-python", *argv]
-    return _in_apptainer(argv, launch, values), changes
+    return in_apptainer(argv, launch, values), changes
 
 
 def mounts(launch: Launch, values: Values) -> list[str]:
@@ -81,6 +74,24 @@ def mounts(launch: Launch, values: Values) -> list[str]:
     ours = [values["run.dir"], launch.project, values["workingDir"], *launch.after.values(), RUNNER]
     wanted = [os.path.expanduser(fill(mount, values)) for mount in launch.container.mounts] + ours
     return list(dict.fromkeys(mount if ":" in mount else f"{mount}:{mount}" for mount in wanted))
+
+
+def folders_read(launch: Launch, values: Values, folder: RunFolder) -> list[str]:
+    """Return the folders in which a task will look for what other hosts have only just written."""
+    checkpoint = values["checkpoint"]
+    written = [folder.attempt_dir(values["attempt"]), folder.init_dir, values["workingDir"], *launch.after.values()]
+    return [*written, *([checkpoint] if checkpoint else [])]
+
+
+def script_file(launch: Launch, values: Values) -> Optional[tuple[str, str]]:
+    """Return the path and text of a `command` that is a script. As under sbatch, it is run from a file."""
+    if not isinstance(launch.command, str):
+        return None
+    return _script_path(values), shell.bind(launch.command, values)[0]
+
+
+def _script_path(values: Values) -> str:
+    return f"{values['run.dir']}/.ctl/attempts/{values['attempt']}/{values['job.name']}.script"
 
 
 def _users_environment(launch: Launch, values: Values, *, by_rank: bool) -> Changes:
@@ -93,11 +104,15 @@ def _users_environment(launch: Launch, values: Values, *, by_rank: bool) -> Chan
 
 def _rank_environment(launch: Launch, values: Values, place: TaskPlacement, hosts: list[str]) -> Changes:
     variables: Doc = {}
+    address, port = (
+        fill(launch.env.get(f"MASTER_{name.upper()}") or f"${{{{ master{name} }}}}", values)
+        for name in ("Addr", "Port")
+    )
     if launch.python:  # TorchDistributedEnvironment refuses to run where RANK and the like are set
         variables = {
             "SUBMITIT_EXECUTOR": "local",
             "SUBMITIT_FOLDER": values["run.dir"],
-            "SUBMITIT_LOCAL_JOB_ID": values["run.id"],
+            "SUBMITIT_LOCAL_JOB_ID": values["run.firstJobId" if "submission" in launch.python else "run.id"],
             "SUBMITIT_LOCAL_NTASKS": values["worldSize"],
             "SUBMITIT_LOCAL_JOB_NUM_NODES": len(hosts),
             "SUBMITIT_LOCAL_NODEID": place.node_rank,
@@ -112,32 +127,35 @@ def _rank_environment(launch: Launch, values: Values, place: TaskPlacement, host
             "NODE_RANK": place.node_rank,
             "WORLD_SIZE": values["worldSize"],
             "LOCAL_WORLD_SIZE": place.local_size,
-            "MASTER_ADDR": values["masterAddr"],
-            "MASTER_PORT": values["masterPort"],
+            "MASTER_ADDR": address,
+            "MASTER_PORT": port,
         }
     elif launch.launcher == "torchrun":
         variables = {
             "PET_NNODES": len(hosts),
             "PET_NPROC_PER_NODE": launch.tasks_per_node,
             "PET_NODE_RANK": place.node_rank,
-            "PET_MASTER_ADDR": values["masterAddr"],
-            "PET_MASTER_PORT": values["masterPort"],
+            "PET_MASTER_ADDR": address,
+            "PET_MASTER_PORT": port,
         }
     return {name: str(value) for name, value in variables.items()}
 
 
 def _command(launch: Launch, policy: Policy, values: Values, changes: Changes) -> list[str]:
     resuming = policy.checkpoint.resume_args if policy.checkpoint and values["checkpoint"] else ()
-    resume_args = [fill(word, values) for word in resuming]
+    arguments = fill_words((*launch.args, *resuming), values)
     if isinstance(launch.command, str):
-        return [*shell.BASH, _bound(launch.command, values, changes), values["job.name"], *resume_args]
-    script = script_index(launch.command)
-    words = enumerate(launch.command)
-    return [_bound(word, values, changes) if at == script else fill(word, values) for at, word in words] + resume_args
+        _bound(launch.command, values, changes)
+        return [*(launch.interpreter or shell.STRICT_BASH), _script_path(values), *arguments]
+    script, words = script_index(launch.command), []
+    for at, word in enumerate(launch.command):
+        words += [_bound(word, values, changes)] if at == script else fill_words([word], values)
+    return words + arguments
 
 
 def _python(python: Doc, values: Values, changes: Changes) -> list[str]:
     call = {**python, "args": fill_data(python.get("args", {}), values)}
+    call.update({name: fill(python[name], values) for name in ("submission", "folder") if name in python})
     changes["CTL_PYTHON_CALL"] = json.dumps(call)
     executable = os.path.expanduser(fill(python.get("executable", "python"), values))
     return [executable, "-u", os.path.join(RUNNER, "node/launch/python_task.py")]
@@ -155,13 +173,13 @@ def _prepared(argv: list[str], launch: Launch, values: Values, changes: Changes,
     return [*shell.BASH, script, "taskSetup", *argv]
 
 
-def _in_apptainer(argv: list[str], launch: Launch, values: Values) -> list[str]:
+def in_apptainer(argv: list[str], launch: Launch, values: Values) -> list[str]:
     if launch.container is None or launch.container.runtime != "apptainer":
         return argv
     binds = [word for mount in mounts(launch, values) for word in ("--bind", mount)]
     gpus = ["--nv"] if launch.gpus_per_node else []
     image = os.path.expanduser(fill(launch.container.image, values))
-    return ["apptainer", "exec", *gpus, *binds, "--pwd", values["workingDir"], image, *argv]
+    return ["apptainer", "exec", "--no-eval", *gpus, *binds, "--pwd", values["workingDir"], image, *argv]
 
 
 def _bound(script: str, values: Values, changes: Changes) -> str:

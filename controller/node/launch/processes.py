@@ -1,30 +1,23 @@
-"""Starting, finding and signalling our own descendants. Linux only."""
+"""Starting and signalling our own processes. Linux only."""
 
 import contextlib
 import ctypes
 import fcntl
 import os
-import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NoReturn
 
-from ...protocol import procfs
 from ...protocol.records import EXIT_BROKEN
 from .channel import Channel
+
+DETACH = "CTL_DETACH"  # set by a runner whose Slurm signals every descendant
 
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-_LAUNCHERS = (
-    r"srun|torchrun|accelerate|deepspeed|torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+"
-    r"|mpirun|mpiexec.*|orterun|prterun|hydra_pmi_proxy|uv|pixi|conda|mamba|micromamba|time|timeout|xargs|flock"
-    r"|(?i:apptainer|singularity).*|starter(-suid)?|appinit|sinit"
-)
 # A program whose output filter or file system has died cannot save.
-_BYSTANDERS = r"tee|cat|grep|sed|[gm]?awk|ts|squashfuse.*|fuse-overlayfs|fuse2fs"
 
 
 def fork(main: Callable[[Channel], int], *, detach: bool = False) -> Channel:
@@ -76,12 +69,12 @@ def start_afresh(keep: list[int]) -> None:
 
 
 def must_detach() -> bool:
-    """Whether Slurm would signal every descendant, as it does unless it tracks processes by cgroup.
+    """Return whether programs must be started outside the tree of processes that Slurm signals.
 
     Its TERM kills data loaders, and srun answers it with KILL. Processes that are detached escape it, and
     still end with us because they watch their channel.
     """
-    return "SLURM_JOB_ID" in os.environ and "/step_" not in procfs.read("/proc/self/cgroup")
+    return DETACH in os.environ
 
 
 def adopt_orphans() -> None:
@@ -118,48 +111,3 @@ def send(pids: list[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
-
-
-class ProcessTree:
-    """This process's descendants, at one moment."""
-
-    def __init__(self) -> None:
-        self._children: dict[int, list[int]] = {}
-        for name in os.listdir("/proc"):
-            if name.isdigit() and (process := procfs.inspect(int(name))) and process.state != "Z":
-                self._children.setdefault(process.parent, []).append(process.pid)
-
-    def everyone(self) -> list[int]:
-        found = list(self._children.get(os.getpid(), ()))
-        for pid in found:
-            found.extend(self._children.get(pid, ()))
-        return found
-
-    def sruns(self) -> list[int]:
-        return [pid for pid in self.everyone() if _name(pid) == "srun"]
-
-    def to_warn(self, number: int, parent: int = 0) -> Iterator[int]:
-        """The topmost processes that are not shells or launchers, and shells that trap the signal."""
-        for pid in self._children.get(parent or os.getpid(), ()):
-            name = _name(pid)
-            if name in SHELLS or re.fullmatch(_LAUNCHERS, name):
-                if name in SHELLS and _traps(pid, number):
-                    yield pid
-                yield from self.to_warn(number, pid)
-            elif not re.fullmatch(_BYSTANDERS, name):
-                yield pid
-
-
-def _name(pid: int) -> str:
-    """The program's name. For Python, that of a launcher that it is running."""
-    first, *rest = procfs.read(f"/proc/{pid}/cmdline").split("\0")
-    name = os.path.basename(first)
-    script = os.path.basename(next((word for word in rest if not word.startswith("-")), ""))
-    return script if name.startswith("python") and re.fullmatch(_LAUNCHERS, script) else name
-
-
-def _traps(pid: int, number: int) -> bool:
-    # For an EXIT trap bash catches every fatal signal, only to die of it. Nobody traps ILL on purpose.
-    caught = re.search(r"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status"))
-    mask = int(caught[1], 16) if caught else 0
-    return bool(mask >> (number - 1) & 1) and not mask >> (signal.SIGILL - 1) & 1

@@ -109,8 +109,8 @@ def _report_init_files(work: Work, number: int) -> None:
     """Tell the runner of init files that the class has named for itself, such as `args.dist_url`."""
     found = set(_init_urls(work, depth=5)) - {os.environ["CTL_INIT_URL"]}
     if found:
-        with open(f"{_attempt_dir(number)}/init-files.json", "w") as file:
-            json.dump(dict.fromkeys(url.removeprefix("file://") for url in found), file)
+        with open(f"{_attempt_dir(number)}/task.json", "w") as file:
+            json.dump({"initFiles": [url.removeprefix("file://") for url in found]}, file)
 
 
 def _init_urls(value: Any, depth: int, name: object = "") -> list[str]:

@@ -1,4 +1,8 @@
-"""Forked processes that run one item after another, since a fork of Python costs more than a short trial."""
+"""Forked processes that each do one piece of work after another.
+
+A fork of Python costs more than a short trial, so a pool that forked a runner and a keeper for each would run such
+trials several times slower.
+"""
 
 import contextlib
 import os
@@ -16,11 +20,11 @@ Work = Callable[[Doc, Channel], int]
 
 
 class WorkItem:
-    """Its channel is its own, so nothing said in one item can be heard in the next."""
+    """One piece of work. It has a channel of its own, so nothing said about one can be heard about the next."""
 
     def __init__(self, pid: int, line: socket.socket, channel: Channel) -> None:
         self.pid = pid
-        self.line = line  # to the worker: errands go down it, and exit codes come back
+        self.line = line  # to the worker: items go down it, and exit codes come back
         self.channel = channel
         self.code: Optional[int] = None
 
@@ -65,7 +69,7 @@ class Workers:
                 item.line.close()
 
     def close(self) -> None:
-        """Once their errands are over. Slurm accounts for a process only if its parent has waited for it."""
+        """Once their items are over. Slurm accounts for a process only if its parent has waited for it."""
         for pid, line in (*self._idle, *((item.pid, item.line) for item in self.busy)):
             line.close()
             if pid:

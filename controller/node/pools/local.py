@@ -20,17 +20,18 @@ from .local_runner import GRANT
 
 def main(path: str, cpus: str, gpus: str) -> int:
     spool, signals = Spool(path), Signals()
-    capacity = Slots(0, int(cpus), tuple(filter(None, gpus.split(","))))
+    devices = [name for name in gpus.split(",") if name]
+    capacity = Slots(0, int(cpus), tuple(map(str, range(len(devices)))))
     # A ticket may arrive between our last look and the release of the lock, when its sender still sees us here.
     while (lock := spool.try_lock()) is not None:
-        stopped = _serve(Dispatcher(spool, network.hostname(), [network.hostname()], [capacity]), signals)
+        stopped = _serve(Dispatcher(spool, network.hostname(), [network.hostname()], [capacity]), signals, gpus)
         os.close(lock)
         if stopped or not spool.tickets("submitted"):
             break
     return EXIT_DONE
 
 
-def _serve(dispatcher: Dispatcher, signals: Signals) -> bool:
+def _serve(dispatcher: Dispatcher, signals: Signals, devices: str) -> bool:
     """Returns whether a signal ended it. The jobs go on, and the next dispatcher finds them in the table."""
     children: dict[Key, subprocess.Popen[bytes]] = {}
     while True:
@@ -40,8 +41,8 @@ def _serve(dispatcher: Dispatcher, signals: Signals) -> bool:
         for key, code in ended.items():
             dispatcher.ended(key, code)
         for start in list(dispatcher.starts()):
-            _start(dispatcher, start, children)
-        stopped = signals.warned()
+            _start(dispatcher, start, children, devices)
+        stopped = bool(signals.warnings())
         inboxes = {SharedDir.of_order(dispatcher.table.batches[token].order).inbox for token, _ in ended}
         dispatcher.publish(now=stopped or dispatcher.is_idle)
         for inbox in inboxes:
@@ -63,7 +64,7 @@ def _ended(dispatcher: Dispatcher, children: "dict[Key, subprocess.Popen[bytes]]
     return ended
 
 
-def _start(dispatcher: Dispatcher, start: Start, children: "dict[Key, subprocess.Popen[bytes]]") -> None:
+def _start(dispatcher: Dispatcher, start: Start, children: "dict[Key, subprocess.Popen[bytes]]", devices: str) -> None:
     batch, task, job = start
     key, shared_dir = (batch.token, task), SharedDir.of_order(batch.order)
     gpus = ",".join(job.slots[0].gpus) if dispatcher.table.capacity[0].gpus else None
@@ -71,6 +72,7 @@ def _start(dispatcher: Dispatcher, start: Start, children: "dict[Key, subprocess
     try:
         order = read_order(batch.order)
         env = {**(read_environment(order.environment) if order else {}), GRANT: json.dumps(grant)}
+        env.update({"CUDA_VISIBLE_DEVICES": devices} if devices else {})  # from which the agent takes the job's slots
         with open(open_log(shared_dir.output(batch.token)), "wb") as output:
             argv = ["/bin/bash", "-c", batch.script]
             child = subprocess.Popen(argv, env=env, stdout=output, stderr=output, start_new_session=True)

@@ -4,27 +4,29 @@ To the controller the pool is an ordinary run whose program is this file, so it 
 like any other. Each trial gets a runner here on the first node, whose messages we carry to the agents.
 """
 
+import functools
 import os
 import signal
 import time
 from typing import NamedTuple, Optional
 
+from ...protocol import slurm_conf
 from ...protocol.codec import Doc, decode, encode
 from ...protocol.order import Launch, current_order
 from ...protocol.records import EXIT_BROKEN, EXIT_DONE, EXIT_REQUEUE, Outcome
-from ...protocol.run_folder import RunFolder
 from ...protocol.shared_dir import SharedDir, post_note, read_environment
 from ...protocol.slots import Slots
-from ...protocol.spool import Spool, job_id, task_of
+from ...protocol.spool import SAVED_ENVIRONMENT, Spool, job_id, task_of
 from ...protocol.values import Values
 from ..launch import network, processes
-from ..launch.agent_group import AgentGroup, fork_agent, start_agents
+from ..launch.agent_group import AgentGroup, fork_agent, own_command, start_agents
 from ..launch.channel import Channel, Signals, ready
+from ..launch.srun import overlapping_step
 from ..launch.workers import Workers, WorkItem
 from ..supervise.allocation import Allocation, NodeShare
+from ..supervise.assignment import say
 from ..supervise.runner import run
-from ..supervise.slurm_allocation import overlapping_step
-from ..supervise.supervisor import say
+from ..supervise.supervisor import POOL_TIME_LIMIT
 from .dispatcher import Dispatcher, Key, Start
 
 _LINGER_SECONDS = 30.0  # for a search to propose more; the controller releases the pool sooner when it is done
@@ -43,21 +45,33 @@ class Grant(NamedTuple):
 
 
 class PoolAllocation(Allocation):
-    def __init__(self, grant: Grant, pool: Channel, agents: Doc) -> None:
+    """One trial's slots."""
+
+    is_pool = True
+
+    def __init__(self, grant: Grant, pool: Channel, hellos: dict[int, Doc]) -> None:
         super().__init__(grant.job_id, grant.task, grant.restarts, list(grant.shares))
+        self.slurm_id = os.environ.get("SLURM_JOB_ID", "")
         self._grant = grant
         self._pool = pool
-        self._agents = agents
+        self._hellos = hellos
 
     def environment(self) -> dict[str, str]:
-        """Without Slurm's variables, which describe the pool and would mislead the trial."""
-        return read_environment(current_order(self._grant.order).environment)
+        """Return the trial's saved environment, which has none of Slurm's variables for the pool."""
+        return _saved_environment(current_order(self._grant.order).environment)
+
+    def agents_environment(self) -> dict[str, str]:
+        """Return the pool's saved environment. What differs from it on a node, such as TMPDIR, that node has set."""
+        return _saved_environment(os.environ[SAVED_ENVIRONMENT])
 
     def address(self) -> tuple[str, int]:
-        return self._agents[str(self.shares[0].agent)]["host"], self._grant.port
+        return self._hellos[self.shares[0].agent]["host"], self._grant.port
 
     def agents(self, launch: Launch, values: Values, env: dict[str, str], cwd: str) -> AgentGroup:
-        return AgentGroup(self._pool, self.places(launch), self._agents)
+        return AgentGroup(self._pool, self.places(launch), self._hellos)
+
+
+_saved_environment = functools.cache(read_environment)  # a file is named for its content, so it never changes
 
 
 class _Trial:
@@ -73,8 +87,8 @@ class Pool:
         self._signals = Signals()
         self._lines = _start_agents(nodes, cpus)
         self._agents = _greet(self._lines, nodes)
-        hellos = [self._agents[str(node)] for node in range(nodes)]
-        capacity = [Slots(node, cpus, _gpu_names(hello["gpus"], gpus)) for node, hello in enumerate(hellos)]
+        hellos = [self._agents[node] for node in range(nodes)]
+        capacity = [Slots(node, cpus, tuple(map(str, range(gpus)))) for node in range(nodes)]
         self._dispatcher = Dispatcher(spool, network.hostname(), [hello["node"] for hello in hellos], capacity)
         self._runners = Workers(self._run_trial)
         self._trials: dict[str, _Trial] = {}
@@ -116,8 +130,10 @@ class Pool:
         runners = {trial.runner.channel: name for name, trial in self._trials.items() if trial.runner}
         channels = [channel for channel in (*self._lines, *runners) if channel.is_open]
         readable = ready([self._signals, *channels, *self._runners.busy], _TICKET_SECONDS)
-        if self._signals.warned():
-            self._close(_own_warning())
+        if warnings := self._signals.warnings():
+            self._close(
+                Outcome.TIME_LIMIT if signal.Signals[f"SIG{POOL_TIME_LIMIT}"] in warnings else Outcome.PREEMPTED
+            )
         for source in readable:
             if source in runners:
                 self._from_runner(runners[source], source)
@@ -139,7 +155,7 @@ class Pool:
         for message in line.receive():
             trial = self._trials.get(message.get("key", ""))
             if message["event"] == "signalled":
-                self._close(_own_warning())
+                self._close(Outcome.PREEMPTED)
             elif trial and message["event"] == "port" and not self._closing:
                 trial.runner = self._runners.start(encode(self._grant(trial.start, message["port"])))
             elif trial and trial.runner:
@@ -184,12 +200,13 @@ class Pool:
         if self._closing:
             return
         self._closing = cause
-        say(f"{cause}: warning {len(self._trials)} trials")
         for name, trial in list(self._trials.items()):
             if trial.runner:
                 trial.runner.channel.send({"event": "interrupted", "cause": cause})
             else:
                 self._end(name, EXIT_REQUEUE)
+
+        say(f"{cause}: warned {len(self._trials)} trials")
 
     def _broadcast(self, message: Doc) -> None:
         for line in self._lines:
@@ -199,29 +216,20 @@ class Pool:
 def _start_agents(nodes: int, cpus: int) -> list[Channel]:
     if "SLURM_JOB_ID" not in os.environ:
         return [fork_agent(node, nodes) for node in range(nodes)]
-    return [start_agents(*overlapping_step(nodes, f"--cpus-per-task={cpus}", "--kill-on-bad-exit=1"))]
+    if slurm_conf.signals_every_descendant():
+        os.environ[processes.DETACH] = "1"
+    argv, env = overlapping_step(nodes, f"--cpus-per-task={cpus}", "--kill-on-bad-exit=1")
+    return [start_agents([*argv, *own_command("agent")], env)]
 
 
-def _greet(lines: list[Channel], nodes: int) -> Doc:
-    agents: Doc = {}
+def _greet(lines: list[Channel], nodes: int) -> dict[int, Doc]:
+    agents: dict[int, Doc] = {}
     while len(agents) < nodes:
         for line in ready(lines, 60):
-            agents.update({str(each["agent"]): each for each in line.receive() if each["event"] == "hello"})
+            agents.update({each["agent"]: each for each in line.receive() if each["event"] == "hello"})
             if not line.is_open:
                 raise SystemExit("ctl: the pool's agents did not start")
     return agents
-
-
-def _gpu_names(visible: str, count: int) -> tuple[str, ...]:
-    names = [name for name in visible.split(",") if name]
-    return tuple(names[:count] if len(names) >= count else map(str, range(count)))
-
-
-def _own_warning() -> Outcome:
-    """Why the pool is ending. Its runner records the cause before it signals us."""
-    folder = RunFolder(*os.path.split(os.environ["CTL_RUN_DIR"]))
-    warned = folder.attempt(int(os.environ["CTL_ATTEMPT"])).warned
-    return Outcome.TIME_LIMIT if warned is Outcome.TIME_LIMIT else Outcome.PREEMPTED
 
 
 def main(path: str, nodes: str, cpus: str, gpus: str) -> int:

@@ -1,209 +1,248 @@
-"""One attempt, from the claim to the end record."""
+"""One attempt, from the claim to the content of its end record."""
 
 import contextlib
 import os
 import re
-import time
 from typing import Optional
 
-from ...protocol import checkpoints, files, outcomes
+from ...protocol import files, outcomes
 from ...protocol.budget import suspect_checkpoint
-from ...protocol.codec import encode
-from ...protocol.order import Launch
+from ...protocol.checkpoints import Checkpoint, Checkpoints
+from ...protocol.metrics import summary
+from ...protocol.order import Launch, Policy
 from ...protocol.outcomes import Exit
 from ...protocol.placeholders import attempt_values, run_values
 from ...protocol.records import ERRORS, Attempt, Outcome
+from ...protocol.timing import LEASE_SECONDS
 from ...protocol.values import fill
-from ..launch import command
+from ..launch import command, network
 from ..launch.agent_group import AgentGroup, fork_agent
 from ..launch.channel import Channel, ready
-from ..launch.command import TaskPlacement
+from ..launch.messages import Start, TaskPlacement
 from . import setup_script
 from .allocation import Allocation, JobState
-from .assignment import Assignment
-from .claim import beating, history
-from .liveness import Watchdog
+from .assignment import Assignment, say
+from .claim import history
 from .setup_script import SetupResult
-from .supervisor import Supervisor, say
+from .supervisor import Supervisor
+from .watcher import Watcher
 
-_TIDY_SECONDS = 30.0
+_MOST_RECORDED_METRICS = 50
 
 
 class AttemptRunner:
-    def __init__(self, ticket: Assignment, host: Allocation) -> None:
-        self._ticket = ticket
-        self._host = host
-        self._folder = ticket.folder
-        self._number = ticket.attempt.number
-        self._values = run_values(ticket.launch, ticket.entry, ticket.folder)
-        self._supervisor = Supervisor(
-            ticket, host, Watchdog(self._signs_of_life, time.monotonic()), self._tidy_now_and_then
-        )
-        self._found: list[checkpoints.Checkpoint] = []
-        self._setup: Optional[AgentGroup] = None
-        self._agents: Optional[AgentGroup] = None
+    def __init__(self, assignment: Assignment, allocation: Allocation) -> None:
+        self._assignment = assignment
+        self._allocation = allocation
+        self._launch, self._folder, self._number = assignment.launch, assignment.folder, assignment.attempt.number
+        first_job_id = assignment.entry.first_job_id or next(iter(assignment.earlier), assignment.attempt).job_id
+        self._values = run_values(self._launch, assignment.entry._replace(first_job_id=first_job_id), self._folder)
+        self._watcher = Watcher(assignment, self._values)
+        self._supervisor = Supervisor(assignment, allocation, self._watcher)
+        self._newest: Optional[Checkpoint] = None  # when the attempt began
+        self._tasks: Optional[AgentGroup] = None
         self._problem = ""
-        self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def run(self) -> tuple[Attempt, bool]:
-        """The end record, and whether the scheduler would take a requeue."""
+        """Return the end record, and whether the scheduler would take a requeue."""
         try:
-            self._perform()
-        except (OSError, ValueError) as error:
+            self._run_programs()
+        except (OSError, ValueError, KeyError) as error:
             self._problem = f"could not start: {error}"
             say(self._problem)
-        for agents in filter(None, (self._agents, self._setup)):
-            agents.dismiss(20)
+        for group in reversed(self._watcher.groups):
+            group.dismiss(2 if self._supervisor.silent_node else LEASE_SECONDS)
+            group.wait_out_lease()
         self._supervisor.close()
-        with beating(self._folder, self._number):
-            superseded = self._folder.is_superseded(self._number)
-            job_state = JobState(Outcome.NODE_FAILURE, False) if superseded else self._host.job_state(patient=True)
-            ended = self._conclude(job_state or JobState())
-            if superseded:  # the other files are the new attempt's now
-                files.discard(self._folder.init_file(self._number))
-            else:
-                ended = self._clean_up(ended)
-        return ended, job_state is not None and job_state.may_requeue
+        self._watcher.stop()
+        self._assignment.reread()
+        if self._folder.is_superseded(self._number):  # the other files are the new attempt's now
+            files.discard(self._folder.init_file(self._number))
+            return self._conclude(JobState(Outcome.NODE_FAILURE)), False
+        state = self._allocation.job_state(patient=True)
+        if self._failure():  # a restart in place needs to know how much time is left
+            self._allocation.learn_limit()
+        return self._clean_up(self._conclude(state or JobState())), state is not None and state.may_requeue
 
-    def _perform(self) -> None:
-        launch = self._ticket.launch
-        effects = self._prepare()
+    def _run_programs(self) -> None:
+        launch, supervisor = self._launch, self._supervisor
+        prepared = self._prepare()
         if launch.setup:
-            effects = self._run_setup(effects)
-        if self._supervisor.warned or self._supervisor.failure:
+            prepared = self._run_setup(prepared)
+        if supervisor.warned or supervisor.failure or self._watcher.is_superseded:
             return
-        self._agents = self._host.agents(launch, self._values, effects.env, effects.cwd)
-        self._start(self._agents, launch, effects)
-        self._supervisor.watch(self._agents)
+        self._tasks = self._allocation.agents(launch, self._values, prepared.env, prepared.cwd)
+        self._start(self._tasks, launch, prepared)
+        supervisor.watch(self._tasks)
+        if launch.teardown and self._failure() is None and not supervisor.warned:
+            teardown = AgentGroup(fork_agent(), [TaskPlacement()])
+            self._start(teardown, setup_script.as_launch(launch, launch.teardown), prepared)
+            supervisor.watch(teardown)
 
     def _prepare(self) -> SetupResult:
-        ticket, launch, folder, values = self._ticket, self._ticket.launch, self._folder, self._values
+        assignment, launch, folder, values = self._assignment, self._launch, self._folder, self._values
         folder.collect_init_files()
         os.makedirs(folder.init_dir, exist_ok=True)
-        self._found = self._checkpoints()
-        earlier = history(folder.attempts(known={self._number}), ticket.entry) if self._found else []
-        chosen = checkpoints.choose(self._found, suspect_checkpoint(earlier))
-        if chosen:
-            ticket.update(checkpoint=chosen.path, checkpoint_time=chosen.time)
-        say(f"attempt {self._number} of {folder.id}" + (f", from {chosen.path}" if chosen else ""))
-        values.update(attempt_values(folder, self._number, chosen and chosen.path, self._host.address()))
-        for name, template in launch.files.items():
-            files.write(os.path.join(folder.path, name), command.file_content(name, template, values))
-        changes = {**command.attempt_environment(launch, values), **_read_secrets(launch)}
-        if launch.python:
-            changes.update(CTL_SIGNAL=ticket.policy.signal, CTL_WORK=launch.work)
-        return SetupResult(command.apply_changes(self._host.environment(), changes), values["workingDir"])
+        self._keep_code_changes()
+        found = self._checkpoints()
+        self._newest = found.newest()
+        if chosen := found.newest(suspect_checkpoint(history(assignment.earlier, assignment.entry))):
+            assignment.update(checkpoint=chosen.path, checkpoint_time=chosen.time)
+        elif launch.first_checkpoint:
+            assignment.update(checkpoint=files.absolute(fill(launch.first_checkpoint, values), values["workingDir"]))
+        if checkpoint := assignment.attempt.checkpoint:
+            if not chosen and not files.exists(checkpoint):
+                raise OSError(f"checkpoint.from: {checkpoint} does not exist")
+            assignment.publish()
+        say(f"attempt {self._number} of {folder.id}" + (f", from {checkpoint}" if checkpoint else ""))
+        values.update(attempt_values(folder, assignment.attempt, self._allocation.address()))
+        self._write_files()
+        if script := command.script_file(launch, values):
+            files.write(*script, mode=0o777)
+        self._watcher.check()
+        # Without this, Python holds its output back from `logs -f` and from `liveness`.
+        inherited = {"PYTHONUNBUFFERED": "1", **self._allocation.environment()}
+        return SetupResult(command.apply_changes(inherited, self._own_variables()), values["workingDir"], launch.limits)
 
-    def _run_setup(self, effects: SetupResult) -> SetupResult:
+    def _own_variables(self) -> command.Changes:
+        """Return the variables that ctl and the spec set, as against those that the run inherits."""
+        launch, values = self._launch, self._values
+        variables = self._allocation.job_variables(launch, values)
+        if launch.python:
+            variables.update(CTL_SIGNAL=self._assignment.policy.signal, CTL_WORK=launch.work)
+        return {**variables, **command.attempt_environment(launch, values), **_read_secrets(launch)}
+
+    def _write_files(self) -> None:
+        for name, template in self._launch.files.items():
+            files.write(os.path.join(self._folder.path, name), command.file_content(name, template, self._values))
+
+    def _keep_code_changes(self) -> None:
+        """Copy the snapshot's uncommitted changes into the run folder, which outlasts the snapshot."""
+        archive = self._launch.code_changes
+        if archive and not files.exists(kept := f"{self._folder.code_dir}/{os.path.basename(archive)}"):
+            os.makedirs(self._folder.code_dir, exist_ok=True)
+            try:
+                os.link(archive, kept)
+            except OSError:
+                files.write(kept, files.read(archive) or b"")
+
+    def _run_setup(self, prepared: SetupResult) -> SetupResult:
         reader, writer = os.pipe()
         os.set_inheritable(writer, True)
-        self._setup = AgentGroup(fork_agent(), [TaskPlacement()])
+        setup = AgentGroup(fork_agent(), [TaskPlacement()])
         os.close(writer)
-        self._start(self._setup, setup_script.as_launch(self._ticket.launch, writer), effects)
+        self._start(setup, setup_script.as_launch(self._launch, self._launch.setup, writer), prepared)
         report = Channel(reader, -1)
-        self._supervisor.watch(self._setup, until=report)
-        while report.is_open and ready([report], 5):
+        self._supervisor.watch(setup, until=report)
+        while report.is_open and not setup.killed and ready([report], 5):
             if messages := report.receive():
-                return setup_script.effects(messages[0])
-        if not self._setup.killed:
-            self._supervisor.watch(self._setup)
-        return effects
+                return setup_script.result(messages[0], prepared)
+        self._supervisor.watch(setup)
+        return prepared
 
-    def _start(self, agents: AgentGroup, launch: Launch, effects: SetupResult) -> None:
-        whole = not self._host.equips_agents
-        base = {} if whole else self._host.environment()
+    def _start(self, group: AgentGroup, launch: Launch, prepared: SetupResult) -> None:
+        is_program = group is self._tasks
+        in_pool = is_program and self._allocation.is_pool
+        base = self._allocation.agents_environment() if is_program else dict(os.environ)
         changes = {
-            name: effects.env.get(name) for name in {*base, *effects.env} if base.get(name) != effects.env.get(name)
+            name: prepared.env.get(name) for name in {*base, *prepared.env} if base.get(name) != prepared.env.get(name)
         }
-        policy = self._ticket.policy
-        agents.start(
-            {
-                "launch": encode(launch),
-                "policy": encode(policy if agents is self._agents else policy._replace(checkpoint=None, signal="TERM")),
-                "values": self._values,
-                "root": self._folder.root,
-                "cwd": effects.cwd,
-                "limits": encode(effects.limits),
-                "env": changes,
-                "whole_env": whole,
-            }
-        )
+        if launch.uses_pyxis:  # Pyxis lets the image's values win over inherited ones, and only ours should win over it
+            changes = {name: prepared.env.get(name) for name in ("PYTHONUNBUFFERED", *self._own_variables())}
 
-    def _conclude(self, job_state: JobState) -> Attempt:
-        policy, failure = self._ticket.policy, self._failure()
-        code = failure.code if failure else 0
+        def compose(first_host: str, port: int) -> Start:
+            if first_host != network.hostname() and not in_pool:  # Slurm has put rank 0 on another node than ours
+                before = self._own_variables()
+                self._values.update(masterAddr=first_host, masterPort=port)
+                changes.update({name: value for name, value in self._own_variables().items() if value != before[name]})
+                self._write_files()
+            policy = self._assignment.policy if is_program else Policy()
+            small = launch._replace(what_ran={})
+            return Start(
+                small, policy, self._values, self._folder.root, prepared.cwd, prepared.limits, changes, in_pool
+            )
+
+        self._watcher.groups.append(group)
+        group.renew(self._watcher.lease_end)
+        group.start(compose)
+
+    def _conclude(self, state: JobState) -> Attempt:
+        assignment, supervisor, failure = self._assignment, self._supervisor, self._failure()
+        policy, code = assignment.policy, failure.code if failure else 0
+        own_log = files.tail(self._own_log()) if code != 0 else ""
+        # ctl marks the order before it cancels a job, and Slurm's signal can arrive before we have seen the mark.
+        is_stopped = assignment.entry.stop and supervisor.warned in (Outcome.CANCELLED, Outcome.PREEMPTED)
         facts = outcomes.Facts(
             code=code,
-            warned=self._supervisor.warned,
-            scheduler=job_state.interruption,
-            done_file=os.path.exists(self._in_run_folder(policy.done_when)) if policy.done_when else None,
-            out_of_memory=code != 0 and bool(re.search("(?i)oom.kill|out of memory", files.tail(self._own_log()))),
+            warned=Outcome.STOPPED if is_stopped and assignment.entry.cancelled else supervisor.warned,
+            scheduler=state.interruption,
+            done_file=self._has_done_file() if policy.done_when else None,
+            out_of_memory=bool(
+                re.search("(?i)oom.kill|out of memory", own_log)
+                or (code and self._tasks and self._tasks.ran_out_of_memory)
+            ),
+            silent_node=supervisor.silent_node,
         )
         outcome = outcomes.outcome(facts)
-        ended = self._ticket.attempt._replace(outcome=outcome, end_time=time.time(), exit_code=code)
+        usage = self._tasks.usage if self._tasks else None
+        ended = assignment.attempt._replace(outcome=outcome, end_time=assignment.now(), exit_code=code, usage=usage)
+        if outcome is Outcome.NODE_FAILURE and (node := supervisor.silent_node):
+            return ended._replace(message=f"node {node} stopped answering", failed_node=node, avoid_node=True)
         if outcome not in ERRORS:
             return ended._replace(message=outcomes.explain(outcome, policy))
         rank = failure.rank if failure else 0
         log = self._folder.log(self._number, rank)
         last_line = outcomes.error_line(files.last_lines(log, 100))
-        message = outcomes.explain(outcome, policy, failure, self._agents.size if self._agents else 1, last_line)
-        rule = outcomes.first_rule(policy.rules, code, files.tail(log) + files.tail(self._own_log()))
+        message = outcomes.explain(outcome, policy, failure, self._tasks.size if self._tasks else 1, last_line)
+        rule = outcomes.first_rule(policy.rules, code, files.tail(log) + own_log)
         return ended._replace(
-            message=message if self._agents or self._problem else f"setup {message}",
+            message=message if self._tasks or self._problem else f"setup {message}",
             failed_rank=rank,
             failed_node=failure.node if failure else "",
             action=rule.action if rule else "",
             avoid_node=bool(rule and rule.avoid_node),
         )
 
+    def _has_done_file(self) -> bool:
+        """Return whether the `doneWhen` file exists, and is not one with which the run has succeeded before."""
+        done = files.stamp(files.absolute(fill(self._assignment.policy.done_when, self._values), self._folder.path))
+        successes = (each.number for each in self._assignment.earlier if each.outcome is Outcome.SUCCEEDED)
+        return done is not None and all(done.time > self._folder.record_time(number, end=True) for number in successes)
+
     def _failure(self) -> Optional[Exit]:
-        """None only if every task has said that it exited 0."""
-        agents = self._agents
+        """Return the first task that failed, or None if every one has said that it exited 0."""
+        tasks = self._tasks
         if self._problem:
             return Exit(0, 1, "", self._problem)
         if self._supervisor.failure:
             return self._supervisor.failure
-        if agents and not agents.is_assembled and not self._supervisor.warned:
+        if tasks and not tasks.is_assembled and not self._supervisor.warned:
             return Exit(0, 1, "", "could not start its tasks: " + " ".join(files.last_lines(self._own_log(), 2)))
-        complete = agents and 0 < agents.size == len(agents.exits) and all(task.code == 0 for task in agents.exits)
+        complete = tasks and 0 < tasks.size == len(tasks.exits) and all(task.code == 0 for task in tasks.exits)
         return None if complete else Exit(0, None, "")
 
     def _clean_up(self, ended: Attempt) -> Attempt:
-        """Nothing here may stand between a finished attempt and its record."""
+        """Remove init files and old checkpoints, and note the progress. No failure here may cost the end record."""
+        folder, policy = self._folder, self._assignment.policy
         with contextlib.suppress(OSError):
-            self._folder.collect_init_files()
-            named = files.read_json(f"{self._folder.attempt_dir(self._number)}/init-files.json") or {}
-            foreign = [path for path in named if not files.remove(path, inside=self._folder.path)]
+            folder.collect_init_files()
+            told = files.read_json(f"{folder.attempt_dir(self._number)}/task.json") if self._launch.python else None
+            foreign = [path for path in (told or {}).get("initFiles", ()) if not files.remove(path, inside=folder.path)]
+            self._assignment.update(warnings=(*ended.warnings, *(told or {}).get("warnings", ())))
             ended = ended._replace(foreign_init_files=tuple(foreign))
-        rules = self._ticket.policy.checkpoint
         with contextlib.suppress(OSError):
-            if rules and rules.path:
-                new = [each.time for each in self._checkpoints() if each not in self._found]
-                ended = ended._replace(progressed=bool(new), saved_time=max(new, default=None))
-                self._tidy(in_use=None if new else ended.checkpoint)
-        return ended
+            if policy.checkpoint and policy.checkpoint.path:
+                newest = self._checkpoints().newest()
+                progressed = newest is not None and newest != self._newest
+                ended = ended._replace(progressed=progressed, saved_time=newest.time if newest and progressed else None)
+                self._watcher.tidy(in_use=not progressed)
+        with contextlib.suppress(OSError, ValueError):
+            read = summary.update(folder, policy.metrics, self._number, is_final=True)
+            ended = ended._replace(metrics=dict(list(read.numbers.items())[:_MOST_RECORDED_METRICS]), step=read.step)
+        return ended._replace(warnings=self._assignment.attempt.warnings)
 
-    def _tidy_now_and_then(self) -> None:
-        if time.monotonic() >= self._next_tidy:
-            self._next_tidy = time.monotonic() + _TIDY_SECONDS
-            with contextlib.suppress(OSError):
-                self._tidy(in_use=self._ticket.attempt.checkpoint)
-
-    def _tidy(self, in_use: Optional[str]) -> None:
-        rules = self._ticket.policy.checkpoint
-        if rules and rules.keep:
-            for path in checkpoints.surplus(self._checkpoints(), rules.keep, self._folder.path, in_use):
-                files.remove(path, inside=self._folder.path)
-
-    def _checkpoints(self) -> list[checkpoints.Checkpoint]:
-        return checkpoints.find(self._ticket.policy.checkpoint, self._folder.path, self._values)
-
-    def _signs_of_life(self, file: str) -> list[str]:
-        ranks = range(max(self._ticket.launch.world_size, self._agents.size if self._agents else 0))
-        return [self._in_run_folder(file)] if file else [self._folder.log(self._number, rank) for rank in ranks]
-
-    def _in_run_folder(self, template: str) -> str:
-        return files.absolute(fill(template, self._values), self._folder.path)
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self._assignment.policy.checkpoint, self._folder, self._values)
 
     def _own_log(self) -> str:
         return self._folder.runner_log(self._number)

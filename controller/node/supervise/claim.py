@@ -1,20 +1,21 @@
-"""Claiming the next attempt: the one gate that keeps a run from having two live copies."""
+"""Claiming the next attempt, which is what keeps a run from having two live copies. See protocol/timing.py."""
 
-import contextlib
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum
 from typing import Optional
 
+from ...protocol import files
 from ...protocol.budget import verdict
+from ...protocol.codec import Doc
 from ...protocol.order import Entry, Policy
+from ...protocol.phases import Phase
 from ...protocol.records import Attempt, Outcome
 from ...protocol.run_folder import RunFolder
+from ...protocol.timing import TAKEOVER_SECONDS
 
-BEAT_SECONDS = 2.0
-SILENCE_SECONDS = 5 * BEAT_SECONDS
+IsRunning = Callable[[Attempt], bool]
 
 
 class ClaimDecision(Enum):
@@ -25,7 +26,7 @@ class ClaimDecision(Enum):
 
 
 def history(recorded: list[Attempt], entry: Entry) -> list[Attempt]:
-    """The attempts that count, each with the best known outcome."""
+    """Return the attempts that count against the budgets, each with the best known outcome."""
 
     def closed(attempt: Attempt) -> Attempt:
         told = entry.outcomes.get(str(attempt.number))
@@ -42,62 +43,48 @@ def decide_claim(recorded: list[Attempt], mine: Attempt, entry: Entry, policy: P
     requeued = last is not None and last.is_from(mine.token, mine.job_id) and last.restarts <= mine.restarts
     over = verdict(history(recorded, entry), policy)
     # A runner that is told to end can only guess "cancelled". A requeue proves the guess wrong.
-    if entry.stop or (over and not (over.phase == "Cancelled" and requeued)):
+    if entry.stop or (over and not (over.phase is Phase.CANCELLED and requeued)):
         return ClaimDecision.LEAVE
     if last is None or last.outcome:
         return ClaimDecision.ENTER
     return ClaimDecision.TAKE_OVER if requeued or last.number <= entry.closed else ClaimDecision.CHECK_SCHEDULER
 
 
-def _beats(folder: RunFolder, number: int) -> bool:
-    first, end = folder.pulse(number), time.monotonic() + SILENCE_SECONDS
-    while time.monotonic() < end and not folder.attempt(number).outcome:
-        time.sleep(0.25)
-        if folder.pulse(number) != first:
-            return True
-    return False
-
-
 def claim(
-    folder: RunFolder, mine: Attempt, entry: Entry, policy: Policy, beats: Callable[[RunFolder, int], bool] = _beats
-) -> Optional[Attempt]:
-    """The attempt, numbered and ours, with every earlier one dead. None means leave."""
-    while not os.path.exists(folder.tombstone):
+    folder: RunFolder,
+    mine: Attempt,
+    entry: Entry,
+    policy: Policy,
+    is_running: IsRunning,
+    what_ran: Optional[Doc] = None,
+) -> Optional[tuple[Attempt, list[Attempt]]]:
+    """Return the attempt, numbered and ours, and those before it; or None if the runner must leave.
+
+    If the last of those has not ended, nothing may start before `wait_until_stopped` returns.
+    """
+    while not files.exists(folder.tombstone):
         recorded = folder.attempts()
-        way = decide_claim(recorded, mine, entry, policy)
-        last = recorded[-1].number if recorded else 0
-        if way is ClaimDecision.LEAVE:
-            return None
-        if way is ClaimDecision.CHECK_SCHEDULER:
-            if beats(folder, last):
-                return None
-            if folder.attempts() != recorded:
-                continue
-        attempt = mine._replace(number=max(last, entry.closed) + 1)
-        if not folder.claim(attempt):
-            continue
-        # Our claim tells the old attempt's tasks to kill themselves. Their heartbeat stops when they have.
-        if way is ClaimDecision.TAKE_OVER:
-            with beating(folder, attempt.number):
-                while beats(folder, last):
-                    pass
-        return attempt
+        decision = decide_claim(recorded, mine, entry, policy)
+        if decision is ClaimDecision.LEAVE or (decision is ClaimDecision.CHECK_SCHEDULER and is_running(recorded[-1])):
+            break
+        uuid = next((each.uuid for each in recorded if each.uuid), "") or os.urandom(16).hex()
+        attempt = mine._replace(number=max(recorded[-1].number if recorded else 0, entry.closed) + 1, uuid=uuid)
+        if folder.claim(attempt, what_ran):
+            return attempt, recorded
     return None
 
 
-@contextlib.contextmanager
-def beating(folder: RunFolder, number: int) -> Iterator[None]:
-    """Keep the heartbeat up through a wait in which no keeper does. Nothing may fork meanwhile."""
-    done = threading.Event()
+def wait_until_stopped(folder: RunFolder, last: Attempt, mine: Attempt, is_running: IsRunning) -> None:
+    """Return once the last attempt has written its end record, or its lease must have lapsed.
 
-    def beat() -> None:
-        while not done.wait(BEAT_SECONDS):
-            folder.beat(number)
+    Our claim keeps it from renewing by the folder. It can still renew by Slurm's word while its job runs.
+    """
 
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    def has_ended() -> bool:
+        return folder.attempt(last.number).outcome is not None
+
+    while not last.is_from(mine.token, mine.job_id) and not has_ended() and is_running(last):
+        time.sleep(5)
+    end = time.monotonic() + TAKEOVER_SECONDS
+    while time.monotonic() < end and not has_ended():
+        time.sleep(0.5)

@@ -1,15 +1,17 @@
-"""`setup`: a bash script whose effects on the environment carry over to the program."""
+"""`setup` and `teardown`: bash scripts around the program. What `setup` does to the environment carries over."""
 
 import os
 import shlex
 import signal
 from typing import NamedTuple
 
+from ...protocol import procfs, shell
 from ...protocol.codec import Doc, decode, encode
 from ...protocol.limits import Limits
 from ...protocol.order import Launch
 from ..launch.agent_group import own_command
 from ..launch.channel import Channel
+from ..launch.processes import DETACH
 
 
 class SetupResult(NamedTuple):
@@ -18,23 +20,27 @@ class SetupResult(NamedTuple):
     limits: Limits = Limits()
 
 
-def as_launch(launch: Launch, descriptor: int) -> Launch:
-    """The script as a program of its own, outside any container, that ends by reporting on `descriptor`."""
-    script = f"{launch.setup}\nexec {shlex.join(own_command('report-setup', str(descriptor)))}"
-    return Launch(launch.project, launch.user, launch.work, command=script, secrets=launch.secrets)
+def as_launch(launch: Launch, script: str, descriptor: int = -1) -> Launch:
+    """Return a script as a program of its own, outside any container.
+
+    With a `descriptor`, it ends by reporting there.
+    """
+    report = f"\nexec {shlex.join(own_command('report-setup', str(descriptor)))}" if descriptor >= 0 else ""
+    command = [*shell.BASH, script + report, "setup" if report else "teardown"]
+    return Launch(launch.project, launch.user, launch.work, command=command, secrets=launch.secrets)
 
 
 def main(descriptor: str) -> int:
-    """Then stay, so that what the script started in the background lives as long as the attempt."""
-    with open("/proc/self/environ", "rb") as file:  # Python has already changed its own copy
-        pairs = [os.fsdecode(pair).partition("=") for pair in file.read().split(b"\0") if pair]
-    env = {name: value for name, _, value in pairs if name not in ("_", "SHLVL", "PWD", "OLDPWD")}
+    """Report the environment, and then stay, so that what the script started in the background lives on."""
+    given = procfs.environment(os.getpid())  # Python has already changed its own copy
+    env = {name: value for name, value in given.items() if name not in ("_", "SHLVL", "PWD", "OLDPWD")}
     Channel(-1, int(descriptor)).send(encode(SetupResult(env, os.getcwd(), Limits.of_this_process())))
     while True:
         signal.pause()
 
 
-def effects(reported: Doc) -> SetupResult:
-    """Of the limits, only those that the script changed: another node's own may differ from ours for a reason."""
+def result(reported: Doc, before: SetupResult) -> SetupResult:
+    """Return what the script left. Of its limits only those that differ from ours count: other nodes have their own."""
     found = decode(SetupResult, reported)
-    return found._replace(limits=found.limits.changed_from(Limits.of_this_process()))
+    env = {**found.env, **({DETACH: "1"} if DETACH in before.env else {})}
+    return SetupResult(env, found.cwd, found.limits.changed_from(Limits.of_this_process()).over(before.limits))

@@ -1,108 +1,58 @@
-"""Slurm, from inside a job."""
+"""A Slurm job's allocation, from inside."""
 
+import contextlib
 import os
 import re
 import sys
 import time
-from typing import NamedTuple, Optional
+from typing import Optional
 
-from ...protocol import files
+from ...protocol import files, requeue_hold, slurm_conf
 from ...protocol.hostlist import expand_hosts
 from ...protocol.order import Launch
-from ...protocol.records import EXIT_UNFINISHED, Outcome
-from ...protocol.values import Values, fill
-from ..launch import command, network
+from ...protocol.records import EXIT_UNFINISHED, Attempt, Outcome
+from ...protocol.values import Values
+from ..launch import network, processes
 from ..launch.agent_group import AgentGroup, fork_agent, own_command, start_agents
-from ..launch.command import TaskPlacement
+from ..launch.command import Changes
+from ..launch.messages import TaskPlacement
+from ..launch.srun import overlapping_step, srun_arguments
+from . import slurm_job
 from .allocation import Allocation, JobState, NodeShare
+from .assignment import say
+from .slurm_job import JobView
 
 _PATIENCE = 90.0
-_ALIVE = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "CONFIGURING")
-_ENDINGS = {
-    "PREEMPTED": Outcome.PREEMPTED,
-    "TIMEOUT": Outcome.TIME_LIMIT,
-    "CANCELLED": Outcome.CANCELLED,
-    "DEADLINE": Outcome.CANCELLED,
-}
-_END_NOTICES = {
-    "PREEMPTION": Outcome.PREEMPTED,
-    "JOB REQUEUE": Outcome.PREEMPTED,  # by a person, or by the program
-    "TIME LIMIT": Outcome.TIME_LIMIT,
-    "NODE FAILURE": Outcome.NODE_FAILURE,
-}
-_STEP_SHAPE = r"SLURM_(NTASKS|NPROCS|GPUS|MEM_PER|CPUS_PER|TRES_PER).*|SRUN_.*"
-
-
-class JobView(NamedTuple):
-    state: str
-    restarts: int
-    preempt_time: Optional[float]
-    end_time: Optional[float]
-
-
-def interpret(view: JobView, restarts: int, announced_end: Optional[float], end_notice: str) -> JobState:
-    """Return what squeue's row says has happened to the job.
-
-    `announced_end` is from when the job still ran. `end_notice` is the DUE TO that slurmstepd has printed, if any.
-    """
-    said = next((outcome for words, outcome in _END_NOTICES.items() if end_notice.startswith(words)), None)
-    if view.restarts > restarts:
-        cause = said or (Outcome.PREEMPTED if view.preempt_time else Outcome.NODE_FAILURE)
-        return JobState(cause, False, None, end_notice.startswith("JOB REQUEUE"), bool(view.preempt_time))
-    if view.state in _ALIVE:
-        return JobState(Outcome.PREEMPTED if view.preempt_time else None, end_time=view.end_time)
-    if view.state != "COMPLETING":  # even PENDING or COMPLETED, from a slurmctld that was killed and forgot this start
-        return JobState(_ENDINGS.get(view.state, Outcome.NODE_FAILURE), may_requeue=False)
-    # COMPLETING hides why the job is ending, and a requeue would revive a cancelled job. Slurm ended it if
-    # slurmstepd says so, or if its time or its grace had run out. Otherwise a person did.
-    ran_out = announced_end is not None and (view.end_time or 0) >= announced_end
-    if said or ran_out:
-        return JobState(said or (Outcome.PREEMPTED if view.preempt_time else Outcome.TIME_LIMIT))
-    return JobState(Outcome.CANCELLED, may_requeue=False)
-
-
-def srun_arguments(launch: Launch, values: Values) -> Optional[list[str]]:
-    """None where the program runs in the batch step itself."""
-    pyxis = launch.container is not None and launch.container.runtime == "pyxis"
-    if launch.launcher == "once" and not pyxis:
-        return None
-    arguments = ["--kill-on-bad-exit=1", "--export=ALL"]
-    if launch.launcher == "once":
-        arguments += ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1"]
-    if launch.cpus_per_task:  # not inherited on 22.05 and 23.02
-        workers = launch.tasks_per_node if launch.launcher == "torchrun" else 1
-        arguments.append(f"--cpus-per-task={launch.cpus_per_task * workers}")
-    arguments += [fill(argument, values) for argument in launch.srun_args]
-    if launch.container and pyxis:
-        arguments += [
-            f"--container-image={fill(launch.container.image, values)}",
-            f"--container-mounts={','.join(command.mounts(launch, values))}",
-            f"--container-workdir={values['workingDir']}",
-        ]
-    return arguments
-
-
-def overlapping_step(nodes: int, *arguments: str) -> tuple[list[str], dict[str, str]]:
-    """The command and environment of a step with one agent a node, which takes nothing from other steps."""
-    shape = [f"--nodes={nodes}", f"--ntasks={nodes}", "--overlap", "--mem=0", "--mpi=none", "--export=ALL"]
-    env = {name: value for name, value in os.environ.items() if not re.fullmatch(_STEP_SHAPE, name)}
-    return ["srun", *shape, *arguments, *own_command("agent")], env
 
 
 class SlurmAllocation(Allocation):
     enforces_time = True
-    equips_agents = True
 
     def __init__(self) -> None:
         env = os.environ
         task = int(env["SLURM_ARRAY_TASK_ID"]) if "SLURM_ARRAY_TASK_ID" in env else None
-        # One task's SLURM_JOB_ID is also the array's, and would name all its siblings.
         job_id = env["SLURM_JOB_ID"] if task is None else f"{env['SLURM_ARRAY_JOB_ID']}_{task}"
         shares = [NodeShare(0, node) for node in expand_hosts(env["SLURM_JOB_NODELIST"])]
         super().__init__(job_id, task, int(env.get("SLURM_RESTART_COUNT", 0)), shares)
+        self.cluster, self.slurm_id = env.get("SLURM_CLUSTER_NAME", "").lower(), env["SLURM_JOB_ID"]
+        # Asking for `123_4` downloads the whole array. But one task's own id is the array's, and names all its
+        # siblings.
+        self._exact_id = job_id if self.slurm_id == env.get("SLURM_ARRAY_JOB_ID") else self.slurm_id
+        self._first_view: Optional[JobView] = None
         self._announced_end: Optional[float] = None
+        self._epoch = 0.0  # slurmctld's time, less our monotonic clock
         self._output = os.readlink("/proc/self/fd/2")
         self._output_start = os.fstat(2).st_size  # what comes before is from earlier attempts
+        for command in ("squeue", "scontrol", "scancel", "sdiag"):
+            slurm_job.path_of(command)
+        if slurm_conf.signals_every_descendant():
+            env[processes.DETACH] = "1"
+
+    def job_variables(self, launch: Launch, values: Values) -> Changes:
+        variables: Changes = {"SLURM_JOB_NAME": values["job.name"], "SLURM_SUBMIT_DIR": launch.project}
+        if "SLURM_ARRAY_TASK_ID" in launch.env and self.task is None:  # an imported array's task, submitted alone
+            variables["SLURM_ARRAY_JOB_ID"] = self.slurm_id
+        return variables
 
     def address(self) -> tuple[str, int]:
         return network.hostname(), network.free_port()  # Slurm's name for a node need not resolve
@@ -111,64 +61,77 @@ class SlurmAllocation(Allocation):
         arguments = srun_arguments(launch, values)
         if arguments is None:
             return AgentGroup(fork_agent(), [TaskPlacement()])
-        contained = launch.container is not None and launch.container.runtime == "pyxis"
-        agent = own_command("agent", python="python3" if contained else sys.executable)
+        agent = own_command("agent", python="python3" if launch.uses_pyxis else sys.executable)
         return AgentGroup(start_agents(["srun", *arguments, *agent], env, cwd))
 
     def listener(self, launch: Launch) -> Optional[AgentGroup]:
         # The start of preemption's grace is signalled to job steps only, never to the batch script.
         if launch.launcher != "once":
             return None
-        return AgentGroup(start_agents(*overlapping_step(1, "--job-name=ctl-listener")))
+        argv, env = overlapping_step(len(self.shares), "--job-name=ctl-listener")
+        return AgentGroup(start_agents([*argv, *own_command("agent")], env, quiet=True))
 
     def job_state(self, *, patient: bool = False) -> Optional[JobState]:
-        end = time.monotonic() + (_PATIENCE if patient else 0)
-        while (view := self._view()) is None:
+        view = self._view(_PATIENCE if patient else 0)
+        if view is None:
+            return None
+        if view.state not in slurm_job.ALIVE or view.restarts > self.restarts:
+            return slurm_job.interpret(view, self.restarts, self._announced_end, self._end_notice())
+        first = self._first_view = self._first_view or view
+        if view.start_time != first.start_time:  # slurmctld was killed, forgot our start, and has made another
+            return JobState(Outcome.NODE_FAILURE, may_requeue=False, is_running=False)
+        self._announced_end = view.end_time
+        return slurm_job.interpret(view, self.restarts, None, "")
+
+    def learn_limit(self) -> None:
+        first = self._first_view
+        if first is None or first.start_time is None:
+            return
+        if not self._epoch:
+            now = slurm_job.controller_time()
+            self._epoch = now + 0.5 - time.monotonic() if now else first.start_time - self.start
+            self.queue_seconds = first.eligible_time and max(0.0, first.start_time - first.eligible_time)
+        if self._announced_end:
+            self.end, self.time_limit = self._announced_end - self._epoch, self._announced_end - first.start_time
+
+    def is_running(self, attempt: Attempt) -> bool:
+        if attempt.cluster not in ("", self.cluster):
+            return True  # it is for that cluster's controller to say otherwise
+        view = slurm_job.view(attempt.job_id) if re.fullmatch(r"[0-9_]+", attempt.job_id) else None
+        is_same_start = view and view.name.endswith(attempt.token) and view.restarts == attempt.restarts
+        return bool(view and is_same_start and view.state in slurm_job.ALIVE)
+
+    def signal_steps(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            slurm_job.call("scancel", f"--signal={name}", self.job_id)
+
+    def requeue(self, delay: Optional[float]) -> int:
+        try:
+            slurm_job.call("scontrol", "requeue", self.job_id)
+        except OSError as error:
+            say(f"Slurm did not requeue the job, so the controller will submit it again: {error}")
+        self.shorten_hold(delay)
+        return EXIT_UNFINISHED
+
+    def shorten_hold(self, delay: Optional[float]) -> None:
+        if delay is None:
+            return
+        with contextlib.suppress(OSError):  # where the site refuses, the job only waits as long as any other
+            row = slurm_job.row(self._exact_id, requeue_hold.COLUMNS)
+            if start := requeue_hold.earlier_start(row, delay, slurm_conf.settings().get("authinfo", "")):
+                slurm_job.call("scontrol", "update", f"JobId={self.job_id}", f"StartTime={start}")
+
+    def _view(self, patience: float) -> Optional[JobView]:
+        end = time.monotonic() + patience
+        while True:
+            with contextlib.suppress(OSError):
+                return slurm_job.view(self._exact_id) or JobView("UNKNOWN", self.restarts, None, None)
             if time.monotonic() >= end:
                 return None
             time.sleep(3)
-        job_state = interpret(
-            view, self.restarts, self._announced_end, "" if view.state in _ALIVE else self._end_notice()
-        )
-        self._announced_end = job_state.end_time or self._announced_end
-        return job_state
-
-    def signal_steps(self, name: str) -> None:
-        _slurm("scancel", f"--signal={name}", self.job_id)
-
-    def requeue(self) -> int:
-        if _slurm("scontrol", "requeue", self.job_id) is None:
-            print("ctl: Slurm did not requeue the job, so the controller will submit it again", file=sys.stderr)
-        return EXIT_UNFINISHED
-
-    def _view(self) -> Optional[JobView]:
-        columns = "State:|,RestartCnt:|,PreemptTime:|,EndTime:|"
-        output = _slurm("squeue", "--noheader", "--all", "--states=all", f"--jobs={self.job_id}", f"--Format={columns}")
-        row = re.search(r"^([A-Z_]+)\|(\d+)\|([^|]*)\|([^|]*)\|", output or "", re.MULTILINE)
-        if row is None:
-            return None
-        preempt_time, end_time = (float(field) if field.isdigit() else None for field in row.groups()[2:])
-        return JobView(row[1], int(row[2]), preempt_time, end_time)
 
     def _end_notice(self) -> str:
         size = os.path.getsize(self._output) if os.path.isfile(self._output) else 0
         output = files.tail(self._output, min(max(0, size - self._output_start), files.TAIL_BYTES))
-        found = re.search(rf"\*\*\* JOB {os.environ['SLURM_JOB_ID']} ON .* DUE TO (.*)", output)
+        found = re.search(rf"\*\*\* JOB {self.slurm_id} ON .* DUE TO (.*)", output)
         return found[1] if found else ""
-
-
-def _slurm(*argv: str) -> Optional[str]:
-    import subprocess  # not needed before the program has started
-
-    env = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
-    try:
-        # Under proctrack/linuxproc, Slurm's TERM for the job reaches this command too.
-        done = subprocess.run(
-            ("sh", "-c", 'trap "" TERM; exec "$@"', "sh", *argv), capture_output=True, text=True, env=env, timeout=30
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        print(f"ctl: {argv[0]}: {error}", file=sys.stderr)
-        return None
-    if done.returncode:
-        print(f"ctl: {argv[0]}: {done.stderr.strip()}", file=sys.stderr)
-    return None if done.returncode else done.stdout

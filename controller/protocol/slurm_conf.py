@@ -1,10 +1,12 @@
-"""Which cluster a slurm.conf stands for, and the few of its settings that shape a submission."""
+"""The cluster's slurm.conf, for the few settings that shape what ctl does. The site writes it; both sides read it."""
 
 import contextlib
 import functools
 import os
 import re
 import subprocess
+
+from . import files
 
 _USUAL_PLACES = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
@@ -31,6 +33,26 @@ def settings(conf: str = "") -> dict[str, str]:
         shown = subprocess.run(["scontrol", "show", "config"], env=env, capture_output=True, text=True, timeout=20)
         return _parse(shown.stdout)
     return {}
+
+
+def propagates_limit(name: str) -> bool:
+    """Return whether sbatch passes a limit such as NOFILE on to jobs. Where that is unknown, MEMLOCK is not."""
+    known = {key: value.upper().split(",") for key, value in settings().items() if key.startswith("propagateresource")}
+    wanted = known.get("propagateresourcelimits", ["ALL"])
+    excepted = known.get("propagateresourcelimitsexcept", [] if settings() else ["MEMLOCK"])
+    return not {name, "ALL"} & {*excepted} and bool({name, "ALL", "(NULL)"} & {*wanted})
+
+
+def signals_every_descendant() -> bool:
+    """Return whether Slurm signals all of a task's descendants, and not only its top process.
+
+    A `/step_` in a process's cgroup does not tell, since task/cgroup makes those too.
+    """
+    if settings().get("proctracktype", "proctrack/cgroup") != "proctrack/cgroup":
+        return True
+    folder = os.path.dirname(os.environ.get("SLURM_CONF") or _USUAL_PLACES[0])
+    cgroups = _parse(files.tail(f"{folder}/cgroup.conf")) | settings()
+    return cgroups.get("signalchildrenprocesses", "no").lower() == "yes"
 
 
 def _parse(content: str) -> dict[str, str]:

@@ -1,0 +1,44 @@
+"""The arguments of the sruns that start agents."""
+
+import os
+import re
+from typing import Optional
+
+from ...protocol.order import Launch
+from ...protocol.values import Values, fill
+from . import command
+
+_STEP_SHAPE = r"SLURM_(NTASKS|NPROCS|GPUS|MEM_PER|CPUS_PER|TRES_PER|GRES|LABELIO|WAIT).*|SRUN_.*"
+
+
+def srun_arguments(launch: Launch, values: Values) -> Optional[list[str]]:
+    """Return the arguments for the step that runs the tasks, or None where the program runs in the batch step."""
+    if launch.launcher == "once" and not launch.uses_pyxis:
+        return None
+    arguments = ["--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]  # a site's WaitTime would kill the slower ranks
+    if launch.launcher == "once":
+        arguments += ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1"]
+    if launch.cpus_per_task:  # not inherited on 22.05 and 23.02
+        workers = launch.tasks_per_node if launch.launcher == "torchrun" else 1
+        arguments.append(f"--cpus-per-task={launch.cpus_per_task * workers}")
+    arguments += [fill(argument, values) for argument in launch.srun_args]
+    if launch.container and launch.uses_pyxis:
+        arguments += [
+            f"--container-image={fill(launch.container.image, values)}",
+            f"--container-name={container_name(values['run.id'], values['attempt'])}",
+            f"--container-mounts={','.join(command.mounts(launch, values))}",
+            f"--container-workdir={values['workingDir']}",
+        ]
+    return arguments
+
+
+def container_name(run_id: str, attempt: int) -> str:
+    """Return the name under which `ctl exec` joins an attempt's Pyxis container."""
+    return f"{run_id}-{attempt}"
+
+
+def overlapping_step(nodes: int, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """Return the srun and the environment of a step with one task a node, which takes nothing from other steps."""
+    shape = [f"--nodes={nodes}", f"--ntasks={nodes}", "--overlap", "--mem=0", "--mpi=none", "--wait=0", "--export=ALL"]
+    env = {name: value for name, value in os.environ.items() if not re.fullmatch(_STEP_SHAPE, name)}
+    return ["srun", *shape, *arguments], env
