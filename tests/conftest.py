@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import need, need_program  # noqa: E402
-from tests.support.cluster import Cluster  # noqa: E402
+from tests.support.cluster import Cluster, NetfsCluster  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 
 settings.register_profile(
@@ -16,7 +16,9 @@ settings.load_profile("seeded")
 
 CLUSTERS = {
     "linuxproc": {},
-    "cgroup": {"proctrack": "cgroup"},
+    "cgroup": {"proctrack": "cgroup", "LIMIT_MEMORY": 1, "conf": "WaitTime=2"},
+    "netfs": {"CLUSTER_NAME": "netfs"},
+    "usual hold": {"requeue_delay": 120, "conf": "MaxJobCount=12\nMinJobAge=2", "CLUSTER_NAME": "small"},
     "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits\nMinJobAge=2"},
     "forgetful": {"conf": "MinJobAge=2\nMessageTimeout=3"},
 }
@@ -33,12 +35,14 @@ def clusters():
 
     def get(kind):
         need_program("slurmctld")
-        if kind == "cgroup":
-            need(os.geteuid() == 0, "root, to track processes by cgroup")
+        if kind in ("cgroup", "netfs"):
+            need(os.geteuid() == 0, "root, for cgroups and for the model of NFS")
+        if kind == "netfs":
+            need_program("fusermount3")
         if kind == "accounting":
             need_program("slurmdbd")
         if kind not in started:
-            started[kind] = Cluster(**CLUSTERS[kind])
+            started[kind] = (NetfsCluster if kind == "netfs" else Cluster)(**CLUSTERS[kind])
         return started[kind]
 
     yield get
@@ -55,7 +59,7 @@ def cluster(request, clusters):
 
 @pytest.fixture
 def on_slurm(tmp_path, cluster):
-    project = Project(tmp_path / "project", cluster.env)
+    project = cluster.project(tmp_path / "project")
     yield project
     project.close()
 

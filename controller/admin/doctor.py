@@ -9,24 +9,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller.admin import installation
-from controller.apply.applier import Applier
-from controller.apply.apply_plan import Options
 from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
-from controller.apply.steering import Steering
 from controller.backends.base import connect
 from controller.backends.slurm.commands import SlurmCommands
 from controller.manifests.config import load_config
-from controller.model.definition import Definition, Origin
+from controller.model.definition import Definition
 from controller.model.errors import CtlError
-from controller.model.run import Run
 from controller.model.spec.job import JobSpec
 from controller.model.user import user_name
 from controller.protocol import procfs
-from controller.protocol.phases import Phase, Reason
 from controller.reconcile.driver import Driver
-from controller.sources.folder import SpecFile
 from controller.store.store import Store
-from controller.views import progress
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 
@@ -70,47 +63,6 @@ class Doctor:
         )
         yield _folder("run root", definition.roots[0], must_be_shared=definition.target.is_slurm and not will_probe)
         yield self._service()
-
-    def probe(self, timeout: float) -> Finding:
-        """Run a tiny Job, which only a node that sees the run folder and can start the runner will finish."""
-        name = f"ctl-probe-{os.urandom(3).hex()}"
-        spec = f"""
-    kind: Job
-    metadata: {{name: {name}}}
-    spec:
-      command: ["true"]
-      workingDir: /
-      resources: {{nodes: 1, time: 2m}}
-      restart: {{nodeFailures: 0}}
-      code: null
-      notify: null
-    """
-        Applier(self._store).apply([SpecFile("the probe", spec.encode(), Origin(os.getcwd()))], Options())
-
-        def run() -> Run:
-            return self._store.runs.current([name])[name]
-
-        try:
-            self._store.workspace.wake()
-            asyncio.run(Driver(self._store).drive(lambda: progress.is_over(run()), timeout))
-            ended = run()
-        finally:
-            Driver(self._store).settle(Steering(self._store).perform(Steering.purge, [name]).revision)
-        if ended.phase is Phase.SUCCEEDED:
-            return Finding(OK, "probe", f"{ended.attempts[-1].nodes[0]} sees the run folder, and starts the runner")
-        if ended.phase is Phase.FAILED:
-            remedy = (
-                "give a Profile's defaults what the site demands"
-                if ended.reason == Reason.REJECTED
-                else "set a Profile's storage to a folder that nodes share, and see that they have Python 3.9"
-            )
-            return Finding(PROBLEM, "probe", ended.message, remedy)
-        return Finding(
-            WARNING,
-            "probe",
-            f"still {ended.phase} after {timeout:g}s {ended.message}".strip(),
-            "try again with a longer --timeout",
-        )
 
     async def _rest(self, definition: Definition) -> Finding:
         try:

@@ -41,7 +41,7 @@ def doctor(probe: bool, timeout: float) -> int:
 
     client = open_client(create=probe)
     problems = sum(map(show, client.doctor.examine(will_probe=probe)))
-    return int(bool(problems) or (probe and show(client.doctor.probe(timeout))))
+    return int(bool(problems) or (probe and sum(map(show, client.probe(timeout))) > 0))
 
 
 @click.command()

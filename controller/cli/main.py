@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import logging
 import os
 import sys
 
@@ -60,6 +61,8 @@ def ctl() -> None:
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    if logging.lastResort:  # which prints the warnings of a command that keeps no log
+        logging.lastResort.setFormatter(logging.Formatter("warning: %(message)s"))
     try:
         code = ctl.main(prog_name="ctl", standalone_mode=False)
         sys.stdout.flush()

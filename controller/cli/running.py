@@ -5,6 +5,7 @@ import time
 
 import click
 
+from controller.admin import installation
 from controller.cli.common import Duration, command, complain, open_client, remark, state_option, workspace
 from controller.cli.logging_setup import log_to_stderr
 from controller.client.local import LocalClient
@@ -43,6 +44,7 @@ def serve(
     if interval < 1:
         raise click.UsageError("--interval must be at least 1s")
     log_to_stderr(log_format)
+    installation.enter_installed_environment(workspace())
     client = open_client(create=True)
     remote = serving.Remote(url, branch or "main", path or "specs", allow_empty) if url else None
     client.serve(interval, remote, started=lambda: _listen(client, listen) if listen else None)
@@ -53,6 +55,7 @@ def serve(
 def reconcile(log_format: str) -> int:
     """Make one pass, as from cron. Exits 1 if Slurm did not answer."""
     log_to_stderr(log_format)
+    installation.enter_installed_environment(workspace())
     client = open_client(create=True)
     if held := client.driver.service():
         remark("note", f"{held} is at work, and has been asked to look now")
@@ -114,12 +117,11 @@ def service() -> None:
 @click.argument("arguments", nargs=-1, metavar="[-- OPTIONS FOR ctl serve]")
 def install(table: str | None, every: float | None, only_print: bool, arguments: tuple[str, ...]) -> None:
     """Install and start a systemd user unit, or periodic passes."""
-    from controller.admin import installation
-
     minutes = (every or 120) / 60
-    if (table and arguments) or (every and not table) or minutes % 1 or not 1 <= minutes <= 59:
+    if (table and arguments) or (every and not table) or minutes not in installation.PERIODS:
+        periods = ", ".join(f"{each}m" for each in installation.PERIODS)
         raise click.UsageError(
-            "--every takes 1m to 59m, and goes with --cron or --scrontab; options for ctl serve go with neither"
+            f"--every takes {periods}, and goes with --cron or --scrontab; options for ctl serve go with neither"
         )
     serve.make_context("ctl serve", list(arguments))  # a mistake would otherwise show only in the journal
     here = workspace()
@@ -141,8 +143,6 @@ def install(table: str | None, every: float | None, only_print: bool, arguments:
 @command(parent=service)
 def uninstall() -> None:
     """Stop and remove the unit or the periodic passes. Jobs run on."""
-    from controller.admin import installation
-
     here = workspace()
     removed = [program for program in installation.TABLES if installation.Table(here, program).uninstall()]
     removed += [unit.name for unit in [installation.Unit(here)] if unit.uninstall()]
@@ -152,8 +152,6 @@ def uninstall() -> None:
 @command(parent=service)
 def status() -> int:
     """Say what is installed, and when the last pass was. Exits 1 if nothing keeps ctl going."""
-    from controller.admin import installation
-
     client = open_client()
     unit, held = installation.Unit(client.workspace), client.driver.service()
     tables = [
@@ -163,16 +161,18 @@ def status() -> int:
     last = client.driver.last_pass.time
     click.echo(f"Installed:  {', '.join(installed) or 'nothing; see ctl service install'}")
     click.echo(f"Serving:    {held or 'no'}")
-    click.echo(f"Last pass:  {f'{format_age(time.time() - last)} ago' if last else 'never'}")
+    click.echo(f"Last pass:  {f'{format_age(client.workspace.now() - last)} ago' if last else 'never'}")
+    if installation.Table(client.workspace, "scrontab").is_disabled():
+        remark(
+            "warning", "the scrontab entry is disabled, as scancel leaves it; ctl service install --scrontab mends it"
+        )
     if state:
         _warn_of_lingering()
     return 0 if held or tables else 1
 
 
 def _warn_of_lingering() -> None:
-    from controller.admin.installation import lingering_is_off
-
-    if lingering_is_off():
+    if installation.lingering_is_off():
         remark(
             "warning",
             "lingering is off, so the service ends when you log out; run loginctl enable-linger, or use --cron",

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import click
 
 from controller.apply.apply_plan import Change, Options
-from controller.cli.common import F, command, complain, emit, open_client, output, printable, remark
+from controller.cli.common import F, command, complain, emit, open_client, output, printable, remark, state_option
 from controller.cli.following import timeout_option, watch
 from controller.cli.reporting import announce, follow_up
 from controller.client.local import LocalClient
@@ -122,15 +122,31 @@ def render(paths: tuple[str, ...], files: tuple[str, ...], output: str | None) -
         click.echo("\n\n".join("\n".join(_rendered_lines(item)) for item in items))
 
 
-@command("import")
-@click.argument("script", type=click.File("rb"))
-def import_(script: BinaryIO) -> None:
-    """Print a Job's spec that does what an sbatch script does, and say what could not be carried over."""
+class _FilesThenArguments(click.Command):
+    """Keeps what follows `--` apart, which click would join to the files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["arguments"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+@click.command("import", cls=_FilesThenArguments)
+@state_option
+@click.argument("scripts", nargs=-1, required=True, metavar="SCRIPT... [-- ARGUMENTS]", type=click.File("rb"))
+@click.pass_context
+def import_(ctx: click.Context, scripts: tuple[BinaryIO, ...]) -> None:
+    """Print specs that do what sbatch scripts do, and say what could not be carried over.
+
+    A job array becomes a Sweep. The script gets the ARGUMENTS as $1, $2 and so on.
+    """
     from controller.manifests.sbatch_import import import_script
 
-    job, notes = import_script(script.name, reader.text_of(script.name, script.read(reader.MOST_BYTES + 1)))
-    emit(job, "yaml")
-    remark("note", *notes)
+    texts = {each.name: reader.text_of(each.name, each.read(reader.MOST_BYTES + 1)) for each in scripts}
+    imported = {name: import_script(name, text, ctx.meta["arguments"]) for name, text in texts.items()}
+    click.echo("---\n".join(to_yaml(each.document) for each in imported.values()), nl=False)
+    for name, each in imported.items():
+        remark("note", *(f"{name}: {note}" if len(scripts) > 1 else note for note in each.notes))
 
 
 def _gather(client: LocalClient, paths: tuple[str, ...]) -> list[SpecFile]:

@@ -19,7 +19,7 @@ from controller.views.results import Results
 from controller.views.selection import Selector
 
 if TYPE_CHECKING:
-    from controller.admin.doctor import Doctor
+    from controller.admin.doctor import Doctor, Finding
     from controller.admin.serving import Remote
     from controller.apply.applier import Applier
     from controller.apply.gitops import GitSources
@@ -88,6 +88,11 @@ class LocalClient:
         """Have a stored change acted on, and say what came of it."""
         self.driver.settle(revision)
         return self.progress.report(references)
+
+    def probe(self, timeout: float) -> "list[Finding]":
+        from controller.admin.probe import Probe
+
+        return Probe(self._store).run(timeout)
 
     def collect(self, *, dry_run: bool) -> list[str]:
         from controller.admin.garbage import collect_now

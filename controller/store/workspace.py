@@ -23,6 +23,7 @@ class Workspace:
         self.inbox = f"{self.path}/inbox"
         self.runs = f"{self.path}/runs"
         self.apply_lock = f"{self.path}/apply.lock"
+        self.service_environment = f"{self.path}/service-environment.json"
         self._site = f"{self.path}/site.json"
         self._clock_offset, self._clock_expiry = 0.0, 0.0
 

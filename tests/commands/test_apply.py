@@ -396,3 +396,16 @@ def test_a_job_may_be_named_like_a_kind(local, name):
     local.apply("--wait")
     assert (local.get(name)["metadata"]["name"], local.ctl("logs", name).stdout) == (name, "reached\n")
     assert local.ctl("delete", name).stdout == f"job/{name} deleted\n"
+
+
+def test_a_pushed_spec_may_take_its_code_from_a_clone(local, tmp_path):
+    clone = local.write("../clone/say.sh", "echo from the clone").parent
+    local.commit(cwd=clone)
+    local.ctl("git", "init", tmp_path / "remote.git")
+    local.job("a", command=["bash", "say.sh"], code={"git": str(clone)})
+    local.commit()
+    assert "ctl follows only the branch main" in local.git("push", tmp_path / "remote.git", "main:other").stderr
+    local.commit()
+    local.git("push", tmp_path / "remote.git", "main")
+    local.ctl("wait")
+    assert local.ctl("logs", "a").stdout == "from the clone\n"

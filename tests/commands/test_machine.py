@@ -137,19 +137,95 @@ def test_the_lock_does_not_rest_on_fcntl(tmp_path):
         assert os.readlink(lock).startswith(os.uname().nodename)
 
 
-def test_notifications_are_retried_and_outlast_their_controller(local):
-    received, statuses = [], [500]
+@contextlib.contextmanager
+def webhook(answer):
+    """Serves on loopback. `answer` is given each notice's text, and returns a status and headers."""
 
     class Hook(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(statuses[0])
+            status, headers = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
             self.end_headers()
-            received.extend([body["text"]] * (statuses[0] == 200))
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        local.write("hook", f"http://127.0.0.1:{server.server_port}/s3cret\n")
+        yield f"http://127.0.0.1:{server.server_port}/s3cret"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("with_service", [False, True])
+def test_a_slow_webhook_that_limits_its_rate_gets_every_notice_once(local, with_service):
+    received, asked = [], []
+
+    def answer(text):
+        asked.append(time.monotonic())
+        time.sleep(0.4)
+        if len(asked) == 3:
+            return 429, {"Retry-After": "2"}
+        received.append(text.split()[0])
+        return 200, {}
+
+    with webhook(answer) as url:
+        for number in range(12):
+            local.job(f"j{number}", command=["true"], notify={"webhook": url})
+        if with_service:
+            local.serve()
+        local.apply("--wait")
+        local.until(lambda: not with_service or not local.store().outbox())
+        assert sorted(received) == sorted(f"job/j{number}" for number in range(12))
+    assert asked[3] - asked[2] >= 2
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:1", "nonsense://127.0.0.1:1"])
+def test_an_installed_pass_has_the_shells_proxy_and_names_it_as_the_cause(local, proxy):
+    local.env |= {"PATH": f"{local.path}/bin:{local.env['PATH']}", "NO_PROXY": "", "no_proxy": ""}
+    local.write("bin/crontab", '#!/bin/sh\n[ "$1" = -l ] || cat >crontab').chmod(0o755)
+    proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY"), proxy)
+    local.ctl("service", "install", "--cron", "--every", "1m", **proxies)
+    when, line = (local.path / "crontab").read_text().splitlines()[1].split(" env ")
+    assert when == "* * * * *" and proxy not in line
+    with webhook(lambda _: (200, {})) as url:
+        local.job("a", command=["true"], notify={"webhook": url})
+        local.apply("--wait", **proxies)
+        store = local.store()
+        store.postpone([each.number for each in store.outbox()], 0)
+        local.run("env", "-i", "sh", "-c", f"env {line}")
+        assert [each.tries >= 2 for each in store.outbox()] == [True]
+    assert "the webhook cannot be reached (" in local.ctl("events").stdout
+
+
+def test_scrontab_keeps_the_users_options_and_knows_when_it_is_disabled(local):
+    local.env["PATH"] = f"{local.path}/bin:{local.env['PATH']}"
+    local.write("bin/scrontab", '#!/bin/sh\nif [ "$1" = -l ]; then cat table; else cat >table; fi').chmod(0o755)
+    table = local.write("table", "")
+    assert "--every takes 1m, 2m" in local.ctl("service", "install", "--scrontab", "--every", "45m", code=2).stderr
+    local.ctl("service", "install", "--scrontab")
+    table.write_text(table.read_text().replace("*/2", "#SCRON --account=mine\n#DISABLED: */2"))
+    assert "is disabled" in local.ctl("service", "status", code=1).stderr
+    local.ctl("service", "install", "--scrontab")
+    assert "#SCRON --account=mine\n*/2" in table.read_text() and "scrontab" in local.ctl("service", "status").stdout
+
+
+def test_a_command_says_whom_it_waits_for(local):
+    local.job("a", command=["true"])
+    with locked(str(local.state / "apply.lock")):
+        waiting = local.start("apply", "specs")
+        local.until(lambda: f"warning: waiting for process {os.getpid()}" in (local.path / "ctl.log").read_text())
+    assert waiting.wait() == 0
+
+
+def test_notifications_are_retried_and_outlast_their_controller(local):
+    received, statuses = [], [500]
+
+    def answer(text):
+        status = statuses[0]
+        received.extend([text] * (status == 200))
+        return status, {}
+
+    with webhook(answer) as url:
+        local.write("hook", f"{url}\n")
         local.profile("default", notify={"webhook": {"file": "hook"}, "on": ["Failed", "Succeeded", "Restarted"]})
         local.job("a", command="echo '<!channel>'; exit 1", restart={"errors": 1, "backoff": "0"})
         local.sweep("s", template={"command": "true ${{ params.x }}"}, grid={"x": [1, 2]})
@@ -160,7 +236,6 @@ def test_notifications_are_retried_and_outlast_their_controller(local):
         statuses[0] = 200
         local.serve()
         local.until(lambda: not local.store().outbox())
-        server.shutdown()
     assert sorted(received) == [
         "job/a Failed: exited with code 1: &lt;!channel&gt;; no restarts left (restart.errors: 1)",
         f"job/a Restarted: attempt 2 on {os.uname().nodename}",

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from controller.apply.run_contexts import job_environment
+from controller.apply.environment import job_environment
 from controller.backends.base import connect
 from controller.backends.script import install_runner
 from controller.model.config import Config

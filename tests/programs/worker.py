@@ -1,7 +1,8 @@
 """A resumable program that keeps a journal, by which the tests judge ctl.
 
 It counts steps until --steps, or until the file --until exists. It holds a lock while it lives, so a second
-live copy of the run shows up in the journal as `overlap`.
+live copy of the run shows up in the journal as `overlap`. Locks do not reach between hosts on the model of NFS, and a
+paused copy keeps its lock, so with --witness it notes an overlap when it takes a step after a later attempt has begun.
 """
 
 import argparse
@@ -24,6 +25,7 @@ parser.add_argument("--when-warned", default="0", help="an exit code, or `ignore
 parser.add_argument("--crash-on", type=int, nargs="*", default=[], help="attempts")
 parser.add_argument("--finish-on", type=int, help="an attempt")
 parser.add_argument("--journal", type=Path)
+parser.add_argument("--witness", type=Path, help="a folder that every host sees at once")
 parser.add_argument("--tag", default="")
 parser.add_argument("--resume", type=Path)
 args = parser.parse_args()
@@ -36,7 +38,7 @@ step = int(args.resume.read_text()) if args.resume else 0
 
 
 def note(event, **more):
-    line = {"event": event, "attempt": attempt, "rank": rank, "step": step, "time": time.time(), "tag": args.tag}
+    line = {"event": event, "attempt": attempt, "rank": rank, "step": step, "time": time.monotonic(), "tag": args.tag}
     with open(args.journal or run_dir / "journal", "a") as journal:
         journal.write(json.dumps({**line, "run": run_dir.name, "pid": os.getpid(), **more}) + "\n")
 
@@ -51,7 +53,10 @@ lock = os.open(run_dir / f"lock-{rank}", os.O_CREAT | os.O_RDWR)
 try:
     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 except BlockingIOError:
-    note("overlap")
+    if not args.witness:
+        note("overlap")
+if args.witness:
+    (args.witness / f"{run_dir.name}.{attempt}").touch()
 Path(os.environ["CTL_INIT_FILE"]).touch()
 note(
     "start",
@@ -66,6 +71,8 @@ if attempt in args.crash_on:
 while step < args.steps and attempt != args.finish_on and not (args.until and args.until.exists()):
     time.sleep(args.pace)
     step += 1
+    if args.witness and any(int(each.suffix[1:]) > attempt for each in args.witness.glob(f"{run_dir.name}.*")):
+        note("overlap")
     if warnings and args.when_warned != "ignore":
         note("warned")
         time.sleep(args.save_seconds)

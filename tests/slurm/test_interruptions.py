@@ -11,11 +11,12 @@ from tests.support import is_alive
 from tests.support.project import CHECKPOINT, worker
 
 both_trackings = pytest.mark.parametrize("cluster", ["linuxproc", "cgroup"], indirect=True)
+everywhere = pytest.mark.parametrize("cluster", ["linuxproc", "cgroup", "netfs"], indirect=True)
 TWO_RANKS = {"launcher": "srun", "resources": {"nodes": 2, "time": "5m"}}
 SHAPES = {"once": {"resources": {"time": "5m"}}, "srun": TWO_RANKS}
 
 
-@both_trackings
+@everywhere
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("partition", ["requeue", "cancel", "abrupt"])
 def test_preemption_needs_no_controller(on_slurm, cluster, partition, shape):
@@ -34,7 +35,7 @@ def test_preemption_needs_no_controller(on_slurm, cluster, partition, shape):
     on_slurm.assert_nothing_redone("train")
 
 
-@both_trackings
+@everywhere
 def test_a_time_limit_needs_no_controller(on_slurm):
     on_slurm.resumable("train", "--finish-on", 2, resources={"time": "1m"}, checkpoint={**CHECKPOINT, "lead": "48s"})
     on_slurm.apply()
@@ -44,7 +45,7 @@ def test_a_time_limit_needs_no_controller(on_slurm):
     on_slurm.assert_nothing_redone("train")
 
 
-@both_trackings
+@everywhere
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_node_set_down_while_its_task_still_runs(on_slurm, cluster, shape):
     on_slurm.resumable("train", "--finish-on", 2, **SHAPES[shape])
@@ -61,7 +62,7 @@ def test_a_node_set_down_while_its_task_still_runs(on_slurm, cluster, shape):
     on_slurm.assert_ran_cleanly("train")
 
 
-@both_trackings
+@everywhere
 def test_one_crash_within_budget(on_slurm):
     on_slurm.resumable("train", "--crash-on", 1, restart={"errors": 1, "backoff": "1s", "inPlace": False})
     assert re.search("needs a controller.* to restart after an error", on_slurm.apply().stderr)

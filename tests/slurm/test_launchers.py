@@ -33,7 +33,7 @@ def test_apptainer_mounts_the_run_and_passes_on_the_warning(on_slurm, cluster, t
             shutil.copy(source, image / target[1:])
     on_slurm.env["APPTAINER_NO_PRIVS"] = "1"  # for root, it would ask for capabilities that a test machine may lack
     script = """
-[ ! -e /usr/bin/env ] && [ -d specs ] && [ "$INSIDE $WORD" = "yes a b" ]
+[ ! -e /usr/bin/env ] && [ -d specs ] && [ "$INSIDE $WORD" = 'yes a $(b)' ]
 [ "$CTL_ATTEMPT" = 1 ] || exit 0
 trap 'echo saved >"$CTL_RUN_DIR/saved"; exit 0' TERM
 echo >"$CTL_RUN_DIR/up"
@@ -44,7 +44,7 @@ while :; do sleep 1; done"""
         command=script,
         container=container,
         taskSetup="export INSIDE=yes",
-        env={"WORD": "a b"},
+        env={"WORD": "a $(b)"},
         checkpoint={},
         slurm={"partition": "cancel"},
     )

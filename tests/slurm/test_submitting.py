@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support import need
 from tests.support.project import manifest, read_journal, worker
 
 forgetful = pytest.mark.parametrize("cluster", ["forgetful"], indirect=True)
@@ -269,3 +270,34 @@ def test_wait_outlasts_a_dependency_that_slurm_keeps(on_slurm, cluster):
     on_slurm.until(lambda: "waits for a dependency" in (on_slurm.path / "ctl.log").read_text())
     cluster.run("scontrol", "release", first)
     assert waiting.wait() == 0
+
+
+@pytest.mark.parametrize("cluster", ["usual hold"], indirect=True)
+@pytest.mark.long
+def test_a_cluster_at_max_job_count_says_so_and_is_fed_as_there_is_room(on_slurm):
+    template = {"command": f"until [ -e {on_slurm.gate} ]; do sleep 0.5; done # ${{{{ params.x }}}}"}
+    on_slurm.sweep("s", template=template, grid={"x": list(range(14))})
+    on_slurm.apply()
+    waiting = [run for run in on_slurm.trials("s") if run.phase == "Pending"]
+    assert 0 < len(waiting) < 14 and "MaxJobCount" in waiting[0].message
+    on_slurm.finish()
+
+
+def test_on_a_full_disk_a_job_is_stopped_through_slurm(on_slurm, cluster):
+    need(
+        not on_slurm.run("sh", "-c", "mkdir runs && mount -t tmpfs -o size=4m tmpfs runs", code=None).returncode,
+        "the right to mount",
+    )
+    try:
+        on_slurm.profile("default", storage=str(on_slurm.path / "runs"))
+        on_slurm.job("train", command="touch up; sleep 600")
+        on_slurm.apply()
+        on_slurm.until((on_slurm.path / "up").exists)
+        on_slurm.run("sh", "-c", "cat /dev/zero >runs/filler", code=1)
+        assert "so the scheduler must stop the job" in on_slurm.ctl("suspend", "train").stderr
+        assert cluster.queue("%i", "--states=RUNNING") == []
+        (on_slurm.path / "runs/filler").unlink()
+        on_slurm.until(lambda: on_slurm.ctl("reconcile") and not on_slurm.stored("train").submission)
+        assert on_slurm.stored("train").phase == "Suspended"
+    finally:
+        on_slurm.run("umount", "--lazy", "runs")

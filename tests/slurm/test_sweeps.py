@@ -36,6 +36,7 @@ def test_1500_points_take_two_calls_no_folders_and_one_cancel_each(on_slurm, clu
     )
 
 
+@pytest.mark.parametrize("cluster", ["linuxproc", "netfs"], indirect=True)
 def test_an_array_preempted_in_mid_flight(on_slurm, cluster):
     on_slurm.sweep("s", template=resumable_template(on_slurm, slurm={"partition": "cancel"}), grid={"x": [1, 2, 3, 4]})
     on_slurm.apply()
@@ -73,7 +74,7 @@ def test_a_waiting_task_cancelled_alone_stays_cancelled(on_slurm, cluster):
     assert len(cluster.queue()) == 2
 
 
-@pytest.mark.parametrize("cluster", ["linuxproc", "cgroup"], indirect=True)
+@pytest.mark.parametrize("cluster", ["linuxproc", "cgroup", "netfs"], indirect=True)
 def test_a_pool_preempted_in_mid_flight_needs_no_controller(on_slurm, cluster):
     template = resumable_template(on_slurm, slurm={"partition": "cancel"}, resources={"gpusPerNode": 1})
     on_slurm.sweep("s", template=template, grid={"x": [1, 2, 3]}, pool={"nodes": 2, "gpusPerNode": 2})

@@ -10,16 +10,19 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support import REPOSITORY, until
+from tests.support import REPOSITORY, is_alive, until
+from tests.support.project import Project
+
+NODES = ("n1", "n2", "n3", "n4")
 
 
 class Cluster:
-    def __init__(self, *, accounting=False, proctrack="linuxproc", conf="", requeue_delay=8):
+    def __init__(self, *, accounting=False, proctrack="linuxproc", conf="", requeue_delay=8, **settings):
         self.dir = Path(tempfile.mkdtemp(prefix="slurm-"))  # short, since it holds sockets
         self.port, self._reservation = _reserve_ports()
         # Clusters on one machine share the cgroup tree, in which a job's folder is named for its id.
         conf = f"FirstJobId={(self.port - 9000) * 5000}\n{conf}"
-        settings = {
+        settings |= {
             "ACCOUNTING": int(accounting),
             "PROCTRACK": proctrack,
             "EXTRA_CONF": conf,
@@ -29,6 +32,9 @@ class Cluster:
         self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
         self.url = f"http://127.0.0.1:{self.port + 3}"
         self.version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "-V"))[:2]))
+
+    def project(self, folder):
+        return Project(folder, self.env)
 
     def close(self):
         self._sandbox("down", self.dir)
@@ -70,14 +76,76 @@ class Cluster:
 
     def clear(self):
         self.run("scancel", "--me", check=False)
-        for node in self.run("sinfo", "-hN", "-p", "main", "-t", "down,drain", "-o", "%N").split():
-            self.run("scontrol", "update", f"nodename={node}", "state=resume")
-        until(lambda: not self.queue())
+
+        def is_clear():
+            for node in self.run("sinfo", "-hN", "-p", "main", "-t", "down,drain", "-o", "%N").split():
+                self.run("scontrol", "update", f"nodename={node}", "state=resume", check=False)
+            if jobs := self.queue("%i", "--states=PENDING,RUNNING"):  # a runner may have requeued its job just then
+                self.run("scancel", *jobs[:50], check=False)
+            return not self.queue()
+
+        until(is_clear, explain=lambda: self.run("squeue") + self.run("sinfo"))
 
     def _sandbox(self, *arguments, **env):
         argv = ["bash", REPOSITORY / "tests/slurm-sandbox", *map(str, arguments)]
         done = subprocess.run(argv, env=os.environ | env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+class NetfsCluster(Cluster):
+    """Its nodes and two head nodes each have an NFS-like view of `shared`. The tests see the server's copy."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.shared = self.dir / "shared"
+        self.netfs("up", self.shared)
+        self._dead = set()
+        for node in NODES:
+            self.stop(node)
+            self.start(node)
+
+    def project(self, folder):
+        """Its gate stays outside the model, where programs see it at once."""
+        project = Project(tempfile.mkdtemp(dir=self.shared), self.env, self.on("head1"))
+        folder.mkdir(parents=True, exist_ok=True)
+        project.gate = folder / "gate"
+        return project
+
+    def on(self, host):
+        return ["bash", str(REPOSITORY / "tests/netfs-sandbox"), "on", str(self.dir / "netfs"), host]
+
+    def netfs(self, command, *arguments):
+        return self.run("bash", REPOSITORY / "tests/netfs-sandbox", command, self.dir / "netfs", *arguments)
+
+    def start(self, daemon):
+        self._dead.discard(daemon)
+        self.run(
+            *self.on(daemon) * (daemon in NODES), "bash", REPOSITORY / "tests/slurm-sandbox", "start", self.dir, daemon
+        )
+
+    def kill(self, node):
+        """Slurm is not told, and notices only when the node is set down or comes back."""
+        self._dead.add(node)
+        self.netfs("kill", node)
+        until(lambda: not is_alive(self.pid(node)))
+
+    def requests(self, *hosts):
+        rows = (line.split() for line in self.netfs("count").splitlines())
+        return sum(int(count) for host, _, count in rows if host in hosts)
+
+    def clear(self):
+        self.netfs("stall", "all", 0)
+        for skew in self.dir.glob("netfs/*.skew"):
+            skew.unlink()
+        for node in sorted(self._dead):
+            self.start(node)
+        super().clear()
+
+    def close(self):
+        self.netfs("stall", "all", 0)
+        self._sandbox("down", self.dir)
+        self.netfs("down")
+        super().close()
 
 
 def _reserve_ports():

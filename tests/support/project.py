@@ -26,7 +26,8 @@ def manifest(kind, name, spec, **metadata):
 
 
 class Project:
-    def __init__(self, path, env):
+    def __init__(self, path, env, host=()):
+        self.host = list(host)  # a command that runs another on the head node
         self.path = Path(path)
         self.state = self.path / "state"
         self.gate = self.path / "gate"  # workers with `--until` finish once it exists
@@ -63,9 +64,9 @@ class Project:
         """A Job that runs until the gate opens."""
         return self.job(name, **{"command": worker("--until", self.gate, *arguments), "checkpoint": CHECKPOINT, **spec})
 
-    def run(self, *argv, code=0, stdin=None, cwd=None, **env):
+    def run(self, *argv, code=0, stdin=None, cwd=None, host=None, **env):
         done = subprocess.run(
-            list(map(str, argv)),
+            [*(self.host if host is None else host), *map(str, argv)],
             cwd=cwd or self.path,
             env=self.env | env,
             input=stdin,
@@ -106,7 +107,7 @@ class Project:
     def start(self, *arguments, log="ctl.log"):
         with open(self.path / log, "ab") as output:
             child = subprocess.Popen(
-                [sys.executable, "-m", "controller", *map(str, arguments)],
+                [*self.host, sys.executable, "-m", "controller", *map(str, arguments)],
                 cwd=self.path,
                 env=self.env,
                 stdout=output,

@@ -217,3 +217,16 @@ def test_a_waiting_task_that_leaves_its_array_was_cancelled_unless_a_twin_ran(tw
     records = [attempt(1, Outcome.TIME_LIMIT, job_id="6")] * twin_ran
     run = step(submitted("PENDING"), 0, *records, array_known=True).run
     assert step(run, 30, array_known=True).run.phase == phase
+
+
+def test_a_job_that_slurm_keeps_running_after_its_success_is_cancelled():
+    run = step(submitted(), 1, attempt(1, Outcome.SUCCEEDED), state="RUNNING").run
+    assert step(run, 100, state="RUNNING").stops == ()
+    later = step(run, 200, state="RUNNING")
+    assert [type(each) for each in later.stops] == [Revoke, Cancel]
+    assert step(later.run, 201, state="CANCELLED").run.phase is Phase.SUCCEEDED
+
+
+def test_a_task_that_left_its_array_while_nobody_looked_is_not_taken_for_cancelled():
+    run = step(submitted("PENDING"), 0, array_known=True, was_watched=False).run
+    assert step(run, 30, array_known=True).run.phase is Phase.PENDING

@@ -1,0 +1,164 @@
+"""Restarts in seconds, edits in the queue, and runs that take what the cluster can give."""
+
+import sys
+
+import pytest
+
+from tests.support.project import CHECKPOINT, worker
+
+usual_hold = pytest.mark.parametrize("cluster", ["usual hold"], indirect=True)
+WAITING = {"sbatchArgs": ["--begin=now+1hour"]}
+
+
+def hold(cluster, job):
+    """Slurm's hold on a requeued job, in seconds, once its nodes have cleaned up."""
+    rows = cluster.run(
+        "env", "SLURM_TIME_FORMAT=%s", "squeue", "-hj", job, "-t", "PD", "-O", "RestartCnt,SubmitTime,EligibleTime"
+    ).split()
+    return rows and rows[0] != "0" and rows[2].isdecimal() and int(rows[2]) - int(rows[1])
+
+
+@usual_hold
+@pytest.mark.parametrize(("delay", "is_short"), [("60s", True), ("site", False)])
+def test_a_runner_shortens_the_hold_with_no_controller(on_slurm, cluster, delay, is_short):
+    # Slurm holds a job afresh if its nodes take longer than the delay to clean up, as they can on a busy machine.
+    on_slurm.resumable("train", slurm={"partition": "patient"}, restart={"requeueDelay": delay})
+    on_slurm.apply()
+    on_slurm.started("train")
+    cluster.preempt()
+    assert (on_slurm.until(lambda: hold(cluster, on_slurm.stored("train").job_id)) <= 60) == is_short
+
+
+@usual_hold
+def test_a_controller_shortens_slurms_own_hold_but_never_a_persons(on_slurm, cluster):
+    for name in ("train", "delayed"):
+        on_slurm.resumable(name, "--finish-on", 2, restart={"requeueDelay": "site"})
+    on_slurm.apply()
+    jobs = [on_slurm.started(name) and on_slurm.stored(name).job_id for name in ("train", "delayed")]
+    cluster.run("scontrol", "requeue", ",".join(jobs))
+    on_slurm.until(lambda: all(hold(cluster, job) for job in jobs))
+    cluster.run("scontrol", "update", f"JobId={jobs[1]}", "StartTime=now+1hour")
+    for name in ("train", "delayed"):
+        on_slurm.resumable(name, "--finish-on", 2)
+    on_slurm.apply()
+    assert (hold(cluster, jobs[0]) or 0) <= 5 and hold(cluster, jobs[1]) > 3000
+    on_slurm.ctl("wait", "train")
+    assert on_slurm.status("train")["slurmJobId"] == jobs[0]
+
+
+@pytest.mark.parametrize("cluster", ["linuxproc", "netfs"], indirect=True)
+def test_a_crash_and_a_hang_restart_in_place_with_no_controller(on_slurm, tmp_path):
+    journal = tmp_path / "ports"
+    script = f"""
+        [ $RANK != 0 ] || echo $MASTER_PORT $CTL_INIT_FILE >>{journal}
+        case $CTL_ATTEMPT.$RANK in
+          1.1) until [ -e {tmp_path}/pid ]; do sleep 0.1; done; exit 3;;
+          1.0) echo $$ >{tmp_path}/pid; exec sleep 600;;
+          2.*) exec sleep 600;;
+          3.0) ! kill -0 $(cat {tmp_path}/pid);;
+        esac"""
+    policy = {"checkpoint": {}, "liveness": {"silentFor": "15s"}, "restart": {"errors": 2, "backoff": "1s"}}
+    on_slurm.job("train", command=script, launcher="srun", resources={"nodes": 2, "time": "30m"}, **policy)
+    assert "needs a controller" not in on_slurm.apply().stderr
+    on_slurm.until((on_slurm.folder("train") / ".ctl/attempts/3/end.json").exists)
+    attempts = on_slurm.ctl("wait") and on_slurm.stored("train").attempts
+    assert [(each.outcome, each.restarts) for each in attempts] == [("Error", 0), ("Hung", 0), ("Succeeded", 0)]
+    assert (
+        len({each.job_id for each in attempts}) == 1
+        and len({line.split()[1] for line in journal.read_text().splitlines()}) == 3
+    )
+
+
+def test_an_edit_that_slurm_can_make_keeps_the_place_in_the_queue(on_slurm, cluster):
+    blocker = cluster.run(
+        "sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600"
+    ).strip()
+    spec = {"command": "echo ${{ nodes }} $WORLD_SIZE", "launcher": "srun"}
+    on_slurm.job("a", resources={"nodes": 3, "tasksPerNode": 2, "time": "2h"}, **spec)
+    on_slurm.apply()
+    job = on_slurm.stored("a").job_id
+    on_slurm.job("a", resources={"nodes": 3, "tasksPerNode": 2, "time": "3h"}, **spec)
+    assert "loses its place" in on_slurm.ctl("diff", "specs", code=1).stdout
+    on_slurm.job("a", resources={"nodes": 2, "tasksPerNode": 2, "time": "1h"}, slurm={"partition": "cancel"}, **spec)
+    assert "keeps its place" in on_slurm.ctl("diff", "specs", code=1).stdout
+    on_slurm.apply()
+    assert cluster.queue("%i %D %l %P", "-j", job) == [f"{job} 2 1:00:00 cancel"]
+    cluster.run("scancel", blocker)
+    on_slurm.ctl("wait")
+    assert (on_slurm.status("a")["slurmJobId"], on_slurm.ctl("logs", "a").stdout) == (job, "2 4\n")
+
+
+@pytest.mark.parametrize("cluster", ["cgroup"], indirect=True)
+def test_more_memory_after_a_real_out_of_memory(on_slurm):
+    command = [
+        sys.executable,
+        "-c",
+        "import os; data = b'x' * (300 << 20); print(os.environ['SLURM_MEM_PER_NODE'], ${{ params.x }})",
+    ]
+    template = {
+        "command": command,
+        "resources": {"memory": "150M"},
+        "restart": {"memory": {"factor": 4, "max": "500M"}, "backoff": "0"},
+    }
+    on_slurm.sweep("s", template=template, grid={"x": [1, 2]})
+    on_slurm.apply("--wait")
+    name = on_slurm.trials("s")[0].job
+    assert (on_slurm.outcomes(name), on_slurm.ctl("logs", name).stdout) == (["OutOfMemory", "Succeeded"], "500 1\n")
+    assert "500M of memory, raised after running out" in on_slurm.ctl("describe", name).stdout
+    assert on_slurm.status(name)["attempts"][1]["peakMemory"] > 300 << 20
+
+
+@pytest.mark.parametrize(
+    "request_", [{"resources": {"nodes": {"min": 2, "max": 4}}}, {"slurm": {"sbatchArgs": ["--nodes=2-4"]}}]
+)
+def test_a_range_of_nodes_tells_the_program_what_was_granted(on_slurm, cluster, request_):
+    cluster.run("sbatch", "-N1", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600")
+    on_slurm.until(lambda: cluster.queue("%T") == ["RUNNING"])
+    on_slurm.job("a", command="echo ${{ nodes }} ${{ worldSize }}", launcher="srun", **request_)
+    on_slurm.apply("--wait")
+    assert (
+        on_slurm.ctl("logs", "a", "--rank", 2).stdout == "3 3\n" and "3 nodes" in on_slurm.ctl("describe", "a").stdout
+    )
+
+
+@pytest.mark.parametrize("project", ["on_slurm", "on_rest"])
+def test_the_warning_follows_the_time_that_was_granted(request, cluster, project):
+    project = request.getfixturevalue(project)
+    reservation = ("ReservationName=soon", "StartTime=now+3minutes", "Duration=10", "Nodes=ALL", "Users=nobody")
+    cluster.run("scontrol", "create", "reservation", *reservation)
+    try:
+        project.resumable("a", resources={"time": "1h", "minTime": "1m"})
+        project.apply()
+        project.until(lambda: project.ctl("get") and any(each.time_limit for each in project.stored("a").attempts))
+        assert 60 <= project.stored("a").attempts[0].time_limit <= 180
+        assert "of the 1h asked for" in project.ctl("describe", "a").stdout
+    finally:
+        cluster.run("scontrol", "delete", reservation[0])
+
+
+def test_a_budget_stops_a_job_with_no_controller_and_raising_it_resumes(on_slurm, cluster):
+    on_slurm.resumable("a", resources={"gpusPerNode": 4}, budget={"gpuHours": 0.02})
+    on_slurm.apply()
+    on_slurm.until(lambda: on_slurm.journal("a", "saved") and not cluster.queue())
+    assert on_slurm.until_phase("a", "Suspended")["reason"] == "BudgetSpent"
+    on_slurm.resumable("a", resources={"gpusPerNode": 4}, budget={"gpuHours": 10})
+    on_slurm.apply()
+    on_slurm.finish()
+    on_slurm.assert_nothing_redone("a")
+
+
+def test_a_sweeps_budget_and_a_profiles_most_gpus(on_slurm, cluster):
+    on_slurm.profile("default", maxGpus=8)
+    command = worker("--until", on_slurm.gate, "--tag", "${{ params.x }}")
+    sweep = {
+        "template": {"command": command, "checkpoint": CHECKPOINT, "resources": {"gpusPerNode": 4}},
+        "grid": {"x": [1, 2, 3]},
+    }
+    on_slurm.sweep("s", budget={"gpuHours": 0.04}, **sweep)
+    on_slurm.apply()
+    assert len(cluster.queue()) == 2 and on_slurm.trials("s")[2].reason == "MaxGpus"
+    on_slurm.serve()
+    assert on_slurm.until_phase("s", "Suspended")["reason"] == "BudgetSpent"
+    on_slurm.sweep("s", budget={"gpuHours": 10}, **sweep)
+    on_slurm.apply()
+    on_slurm.finish()
