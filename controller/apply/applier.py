@@ -7,6 +7,7 @@ from controller.apply import render
 from controller.apply.apply_plan import ApplyPlan, Change, Options
 from controller.apply.catalog import Catalog
 from controller.apply.run_contexts import RunContexts
+from controller.apply.steering import Steering
 from controller.manifests.problems import Problem
 from controller.protocol.codec import Doc
 from controller.reconcile.driver import Driver
@@ -56,7 +57,7 @@ class Applier:
 
     def _apply(self, spec_files: Sequence[SpecFile], options: Options) -> Applied:
         store = self._store
-        contexts = RunContexts(store, options.checkout, dry=options.dry_run)
+        contexts = RunContexts(store, options.checkout, dry=options.dry_run, environment=options.environment)
         catalog = Catalog(store, spec_files, contexts, options.prunes)
         catalog.refuse_if_any(catalog.machine_problems)
         if not options.allow_empty and options.prunes is None:
@@ -67,12 +68,17 @@ class Applier:
             plan = ApplyPlan(store, catalog, contexts, options)
         if options.dry_run:
             catalog.refuse_if_any(plan.problems)
-            return Applied(plan.changes, [*contexts.notes, *plan.notes], plan.revision, plan.undecided)
+            notes = [*contexts.notes, *plan.notes, *plan.consequences()]
+            return Applied(plan.changes, notes, plan.revision, plan.undecided)
         with store.writing():
             if store.revision != plan.revision:
                 plan = ApplyPlan(store, catalog, contexts, options)
             catalog.refuse_if_any(plan.problems, plan.undecided)
-            revision, last_event = plan.store_all(), store.last_event
+            plan.store_all()
+            reruns, stale = Steering(store, contexts, options.actor).follow_changes()
+            revision, last_event = store.revision, store.last_event
         if "backend" not in store.workspace.remembered() and (catalog.jobs or catalog.sweeps):
             store.workspace.remember(backend=catalog.builder.default_backend)
-        return Applied(plan.changes, [*contexts.notes, *plan.notes], revision, [], last_event)
+        changes = {f"{each.kind}/{each.name}": each for each in plan.changes}
+        changes |= {name: Change(name.partition("/")[0], name.partition("/")[2], "rerun") for name in reruns}
+        return Applied(list(changes.values()), [*contexts.notes, *plan.notes, *stale], revision, [], last_event)

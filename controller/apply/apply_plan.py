@@ -2,28 +2,32 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from controller.apply.catalog import Catalog, Entry
+from controller.apply.catalog import Catalog
+from controller.apply.entries import Entry
 from controller.apply.run_contexts import Checkout, RunContexts
 from controller.apply.steering import deleted
 from controller.manifests.job_checks import likely_mistakes
 from controller.manifests.problems import Problem
 from controller.manifests.sweep_checks import likely_sweep_mistakes
-from controller.model.definition import Definition, Origin, RunContext
+from controller.model.definition import Definition, Origin, RunContext, Template, digest
 from controller.model.errors import Refused
 from controller.model.run import Event, Role, Run
 from controller.model.spec.fields import Block
+from controller.model.spec.job import JobSpec
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep, grid_size
-from controller.plan import edits, sweeps
+from controller.model.user import user_name
+from controller.plan import edits, pipelines, sweeps
 from controller.plan.edits import DesiredJob, Edit, Effect
 from controller.protocol import slurm_conf
 from controller.protocol.codec import Doc
 from controller.protocol.phases import OVER, Phase
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.folders import is_same_project
+from controller.reconcile.pipeline import Pipeline
 from controller.sources import folder
 from controller.store.store import Store
 
@@ -40,6 +44,9 @@ class Options(NamedTuple):
     dry_run: bool = False
     checkout: Checkout | None = None
     flag: str = "--"  # how the caller spells its options
+    actor: str = ""  # who is applying, if that is not simply the user
+    environment: Mapping[str, str] | None = None  # for new runs, instead of this process's
+    is_preview: bool = False  # for `ctl diff`, which may show what a push of these files would do
 
     @classmethod
     def of(
@@ -89,6 +96,7 @@ class ApplyPlan:
         self._now = store.workspace.now()
         self._runs: list[Run] = []
         self._sweeps: list[Sweep] = []
+        self._templates: list[Template] = []
         self._admitted: list[tuple[DesiredJob, Edit]] = []
         with store.reading():
             self.revision = store.revision
@@ -96,13 +104,26 @@ class ApplyPlan:
             self._stored_sweeps = store.sweeps.all()
         for entry in catalog.of_kind("Profile"):
             self._profile(entry)
+        for entry in catalog.of_kind("Template"):
+            self._template(entry)
         self._all_jobs(catalog.of_kind("Job"))
         for entry in catalog.of_kind("Sweep"):
             self._sweep(entry)
         self._the_rest()
 
-    def store_all(self) -> int:
-        store = self._store
+    def consequences(self) -> list[str]:
+        """Return, in words, what storing the plan would make stale or rerun."""
+        before = pipelines.stale(Pipeline(self._store).all_steps())
+        after = Pipeline(self._store, self._runs, self._sweeps)
+        reruns, stale = pipelines.consequences(after.all_steps())
+        return [f"{after.reference(name)} would be rerun, since what it comes after changes" for name in reruns] + [
+            f"{after.reference(name)} would go stale" for name in stale if name not in before
+        ]
+
+    def store_all(self) -> None:
+        store, actor = self._store, self._options.actor or user_name()
+        for template in self._templates:
+            store.templates.put(template)
         for change in self.changes:
             if change.kind == "profile" and change.verb == "pruned":
                 store.profiles.delete(change.name)
@@ -110,10 +131,24 @@ class ApplyPlan:
                 store.profiles.put(self._catalog.profiles[change.name])
             elif change.kind == "sweep" and change.verb == "pruned":
                 store.sweeps.delete(change.name)
+            elif change.kind == "template" and change.verb == "pruned":
+                store.templates.delete(change.name)
         record_aliases([wanted for wanted, _ in self._admitted], [edit for _, edit in self._admitted])
         changed = (each for each in self.changes if each.verb != "unchanged")
-        events = [Event.about(self._now, each.kind, each.name, each.verb.capitalize(), each.effect) for each in changed]
-        return store.save(self._runs, self._sweeps, events) if self._runs or self._sweeps or events else self.revision
+        events = [
+            Event.about(self._now, each.kind, each.name, each.verb.capitalize(), each.effect, actor=actor)
+            for each in changed
+        ]
+        if self._runs or self._sweeps or events:
+            store.save(self._runs, self._sweeps, events)
+
+    def _template(self, entry: Entry) -> None:
+        old, manifest = self._catalog.stored_templates.get(entry.name), entry.manifest
+        new = Template(entry.name, JobSpec(manifest.own or manifest.spec), manifest.labels, entry.origin)
+        before, after = old and _shown(old.spec, old.labels), _shown(new.spec, new.labels)
+        if not (old and before != after and self._is_held(entry, old.origin)):
+            self._templates.append(new)
+            self._note_change(entry, before or None, after, before != after)
 
     def _profile(self, entry: Entry) -> None:
         old, new = self._catalog.stored_profiles.get(entry.name), self._catalog.profiles[entry.name]
@@ -187,6 +222,8 @@ class ApplyPlan:
             new = new._replace(suspended=spec.suspend)
         changed = old is None or new._replace(origin=old.origin) != old
         effect = self._sweep_effect(entry, old, new) if changed else ""
+        if old and changed and not moved and old.context.snapshot and _may_add_trials(old, new):
+            new = self._with_present_code(old, new)
         if old and changed:
             new = new.edited(on_change=self._options.choice, phase=Phase.PENDING if old.phase in OVER else old.phase)
         self.notes += [
@@ -201,6 +238,15 @@ class ApplyPlan:
         return self._note_change(
             entry, old and _shown(old.spec, old.labels), _shown(new.spec, new.labels), changed, effect
         )
+
+    def _with_present_code(self, old: Sweep, new: Sweep) -> Sweep:
+        context = self._contexts.make_for_sweep(new.origin, new.trial, new.pool, old.context.root)
+        if context.snapshot != old.context.snapshot:
+            self.notes.append(
+                f"sweep/{new.name}: new trials get the code of now, {context.code_label}, and the others keep "
+                f"{old.context.code_label}; ctl rerun runs them all anew"
+            )
+        return new._replace(context=context)
 
     def _sweep_effect(self, entry: Entry, old: Sweep | None, new: Sweep) -> str:
         if old is None:
@@ -225,6 +271,9 @@ class ApplyPlan:
         for name, profile in catalog.stored_profiles.items():
             if name not in catalog.profiles:
                 self.changes.append(Change("profile", name, "pruned", "", _shown(profile.spec, profile.labels)))
+        for name, template in catalog.stored_templates.items():
+            if name not in named and catalog.prunes(template.origin):
+                self.changes.append(Change("template", name, "pruned", "", _shown(template.spec, template.labels)))
         profiles_changed = any(each.kind == "profile" and each.verb != "unchanged" for each in self.changes)
         for run in (run for name, run in self._jobs.items() if name not in named):
             if catalog.prunes(run.origin):
@@ -237,7 +286,7 @@ class ApplyPlan:
                 self._prune("sweep", sweep.name, _shown(sweep.spec, sweep.labels), members)
             elif profiles_changed and sweep.phase is not Phase.SUCCEEDED:
                 self._redefine_sweep(sweep)
-        if self.changes[first_pruned:] and not named and not self._options.allow_empty:
+        if self.changes[first_pruned:] and not (catalog.jobs or catalog.sweeps) and not self._options.allow_empty:
             remedy = f"if you mean it, add {self._options.flag}allow-empty"
             raise Refused([f"no Job or Sweep is left in these specs, so nothing was pruned; {remedy}"])
 
@@ -275,7 +324,8 @@ class ApplyPlan:
             self._sweeps.append(new.edited())
 
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
-        if is_same_project(holder, entry.origin):
+        is_quick_run = not holder.file and bool(entry.origin.source)  # whose spec has now been committed
+        if is_same_project(holder, entry.origin) or is_quick_run or (self._options.is_preview and holder.source):
             return False
         name = f"{entry.manifest.kind.lower()}/{entry.name}"
         remedy = "commit and push it there" if holder.source and not entry.origin.source else "rename it"
@@ -288,6 +338,12 @@ class ApplyPlan:
     def _note_change(self, entry: Entry, before: Doc | None, after: Doc, changed: bool, effect: str = "") -> None:
         verb = "created" if before is None else "configured" if changed else "unchanged"
         self.changes.append(Change(entry.manifest.kind.lower(), entry.name, verb, str(effect), before, after))
+
+
+def _may_add_trials(old: Sweep, new: Sweep) -> bool:
+    if sweeps.is_adaptive(new) or new.spec.checkpoints_of:
+        return old.spec.without(SweepSpec.template) != new.spec.without(SweepSpec.template)
+    return not {*map(digest, sweeps.points(new))} <= {*map(digest, sweeps.points(old))}
 
 
 def _has_moved(context: RunContext, origin: Origin) -> bool:

@@ -4,58 +4,30 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from controller.apply import conflicts
+from controller.apply import conflicts, entries
 from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
+from controller.apply.entries import Entry
 from controller.apply.run_contexts import RunContexts
 from controller.apply.sweep_specs import SweepDefinitions, check_pool, define_sweep
-from controller.manifests import reader
+from controller.manifests.extending import inherited
 from controller.manifests.job_checks import Findings, check_job, check_notify
 from controller.manifests.problems import Path, Problem
-from controller.manifests.sweep_checks import LONGEST_NAME, check_size, check_sweep, sample_points
-from controller.manifests.validate import Manifest, validate
+from controller.manifests.sweep_checks import check_size, check_sweep, sample_points
 from controller.model import profiles, resolve
-from controller.model.definition import Definition, Origin, Profile
+from controller.model.definition import Definition, Origin, Profile, Template
 from controller.model.errors import CtlError, Refused
+from controller.model.run import Run
 from controller.model.spec.job import JobSpec
 from controller.model.spec.profile import ProfileSpec
 from controller.model.spec.sweep import SweepSpec
-from controller.model.sweep import Sweep
+from controller.model.sweep import LONGEST_SWEEP_NAME, Sweep
 from controller.model.user import user_name
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
 from controller.protocol.values import placeholders
 from controller.sources.folder import SpecFile
 from controller.store.store import Store
-
-
-class Entry(NamedTuple):
-    manifest: Manifest
-    origin: Origin
-
-    @property
-    def name(self) -> str:
-        return self.manifest.name
-
-
-def read_specs(spec_files: Sequence[SpecFile]) -> tuple[list[Entry], list[Problem]]:
-    documents, problems = [], []
-    for each in spec_files:
-        found, unreadable = reader.read(each.name, each.content)
-        documents += [(document, each.origin) for document in found]
-        problems += unreadable
-    entries: dict[tuple[bool, str], Entry] = {}
-    for document, origin in documents:
-        manifest, invalid = validate(document)
-        problems += invalid
-        if manifest is None:
-            continue
-        first = entries.setdefault((manifest.kind == "Profile", manifest.name), Entry(manifest, origin)).manifest
-        if first is not manifest:
-            where = f"{first.document.file}:{first.document.line}"
-            problems.append(manifest.name_problem(f'"{manifest.name}" is also a {first.kind} in {where}; rename one'))
-    return list(entries.values()), problems
 
 
 class Catalog:
@@ -68,7 +40,7 @@ class Catalog:
         contexts: RunContexts,
         prunes: Callable[[Origin], bool] | None = None,
     ) -> None:
-        self.entries, self.problems = read_specs(spec_files)
+        written, self.problems = entries.read(spec_files)
         self.machine_problems: list[Problem] = []
         self.jobs: dict[str, Definition] = {}
         self.sweeps: dict[str, SweepDefinitions] = {}
@@ -76,13 +48,21 @@ class Catalog:
         with store.reading():
             self.stored_profiles, self._stored_sweeps = store.profiles.all(), store.sweeps.all()
             self._stored_jobs = {run.job: run for run in store.runs.of_sweep("")}
+            self.stored_templates = store.templates.all()
+        stored: list[Run | Sweep | Template] = [
+            *self._stored_jobs.values(),
+            *self._stored_sweeps.values(),
+            *self.stored_templates.values(),
+        ]
+        self.entries, unresolved = entries.extended(written, (each for each in stored if not self.prunes(each.origin)))
+        self.problems += unresolved
         self.profiles = {name: each for name, each in self.stored_profiles.items() if not self.prunes(each.origin)}
-        for manifest, origin in self.of_kind("Profile"):
+        for manifest, origin, _ in self.of_kind("Profile"):
             self.profiles[manifest.name] = Profile(manifest.name, ProfileSpec(manifest.spec), manifest.labels, origin)
         self.builder = DefinitionBuilder(store.workspace, self.profiles)
-        self._tag, self._contexts, self._choices = store.workspace.tag, contexts, EnvironmentChoices.from_environment()
+        self._tag, self._contexts = store.workspace.tag, contexts
         checks = {"Profile": self._check_profile, "Job": self._check_job, "Sweep": self._check_sweep}
-        for entry in self.entries:
+        for entry in (entry for entry in self.entries if entry.manifest.kind in checks):
             try:
                 checks[entry.manifest.kind](entry)
             except CtlError as error:  # a Profile that is missing, or that cannot be chosen
@@ -104,7 +84,7 @@ class Catalog:
     def redefine_job(self, name: str, old: Definition) -> Definition:
         """For what this apply does not name, but changes through a Profile."""
         with _blaming(f"job/{name}"):
-            new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old), old.target)
+            new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old), old.target, **old.ancestry)
         _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
         return new
 
@@ -113,13 +93,15 @@ class Catalog:
         with _blaming(who):
             trial = self.builder.define(sweep.trial.written, {}, choices)
         _insist(who, check_job(trial.spec, sample_points(sweep.spec, trial.spec), trial.origins))
-        parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices)
+        parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices, sweep.trial.ancestry)
         _insist(who, check_notify(parts.notify))
         return parts
 
-    def _parts(self, name: str, spec: SweepSpec, labels: Doc, choices: EnvironmentChoices) -> SweepDefinitions:
+    def _parts(
+        self, name: str, spec: SweepSpec, labels: Doc, choices: EnvironmentChoices, ancestry: Doc
+    ) -> SweepDefinitions:
         old = self._stored_sweeps.get(name)
-        return define_sweep(self.builder, name, spec, labels, choices, self._tag, old.target if old else None)
+        return define_sweep(self.builder, name, spec, labels, choices, self._tag, old.target if old else None, ancestry)
 
     def _check_profile(self, entry: Entry) -> None:
         spec = self.profiles[entry.name].spec
@@ -139,7 +121,7 @@ class Catalog:
     def _check_job(self, entry: Entry) -> None:
         old, written = self._stored_jobs.get(entry.name), JobSpec(entry.manifest.spec)
         definition = self.builder.define(
-            written, entry.manifest.labels, self._choices, old.definition.target if old else None
+            written, entry.manifest.labels, entry.choices, old.definition.target if old else None, **_ancestry(entry)
         )
         self.jobs[entry.name] = definition
         if not self._report(self.problems, entry, check_job(definition.spec, inherited=definition.origins), definition):
@@ -147,11 +129,13 @@ class Catalog:
 
     def _check_sweep(self, entry: Entry) -> None:
         spec, inside = SweepSpec(entry.manifest.spec), ("template",)
-        if len(entry.name) > LONGEST_NAME:
-            self.problems.append(entry.manifest.name_problem(f"a Sweep's may have at most {LONGEST_NAME} characters"))
+        if len(entry.name) > LONGEST_SWEEP_NAME:
+            self.problems.append(
+                entry.manifest.name_problem(f"a Sweep's may have at most {LONGEST_SWEEP_NAME} characters")
+            )
         if self._report(self.problems, entry, check_size(spec)):
             return
-        trial = self.builder.define(spec.template, {}, self._choices)
+        trial = self.builder.define(spec.template, {}, entry.choices)
         points = sample_points(spec, trial.spec)
         overridden = [{**points[0], **(spec.promote.params if spec.promote else {})}]
         faults = self._report(
@@ -160,7 +144,9 @@ class Catalog:
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
         faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
-            parts = self.sweeps[entry.name] = self._parts(entry.name, spec, entry.manifest.labels, self._choices)
+            parts = self.sweeps[entry.name] = self._parts(
+                entry.name, spec, entry.manifest.labels, entry.choices, _ancestry(entry)
+            )
             self._report(self.problems, entry, check_notify(parts.notify))
             self._report(self.machine_problems, entry, self._machine_problems(entry, trial, points[0]), trial, inside)
 
@@ -188,14 +174,15 @@ class Catalog:
 
     def _check_together(self) -> None:
         """Each conflict is laid at the door of the first of its Jobs that this apply names."""
-        entries = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
+        named = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
         stored = (run for run in self._stored_jobs.values() if not self.prunes(run.origin))
         jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
-        jobs |= {name: (each.spec, entries[name].origin.project) for name, each in self.jobs.items()}
-        sweeps = {name: each.trial.spec for name, each in self._stored_sweeps.items() if not self.prunes(each.origin)}
-        sweeps |= {name: each.trial.spec for name, each in self.sweeps.items()}
+        jobs |= {name: (each.spec, named[name].origin.project) for name, each in self.jobs.items()}
+        kept = (each for each in self._stored_sweeps.values() if not self.prunes(each.origin))
+        sweeps = {each.name: (each.spec, each.trial.spec) for each in kept}
+        sweeps |= {name: (SweepSpec(named[name].manifest.spec), each.trial.spec) for name, each in self.sweeps.items()}
         for names, path, message in conflicts.find(jobs, sweeps, all_known=not self.problems):
-            for entry in [entries[name] for name in names if name in entries][:1]:
+            for entry in [named[name] for name in names if name in named][:1]:
                 self._report(self.problems, entry, [(path, message)])
 
     def _report(
@@ -215,6 +202,11 @@ class Catalog:
             giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
             into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
         return count
+
+
+def _ancestry(entry: Entry) -> Doc:
+    own = entry.manifest.own
+    return {} if own is None else {"own": JobSpec(own), "inherited": inherited(entry.manifest)}
 
 
 def _misplaced_script(spec: JobSpec, origin: Origin) -> Findings:

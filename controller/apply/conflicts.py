@@ -19,7 +19,7 @@ from controller.protocol.files import absolute
 from controller.protocol.values import fill, param_values, placeholders
 
 Jobs = Mapping[str, tuple[JobSpec, str]]  # each one's spec and project root
-Sweeps = Mapping[str, JobSpec]  # each one's template
+Sweeps = Mapping[str, tuple[SweepSpec, JobSpec]]  # each one's spec, and its template under the Profiles
 
 
 class Conflict(NamedTuple):
@@ -41,9 +41,9 @@ def among_trials(sweep: SweepSpec, template: JobSpec) -> Findings:
     path = template.checkpoint.path if template.checkpoint else ""
     used = {name for _, name in placeholders(path)}
     parts: tuple[Doc, ...] = (sweep.axes, sweep.search.space, *sweep.base_points)
-    varied = {f"params.{name}" for part in parts for name in part}
+    varied = {f"params.{name}" for part in (*parts, ["checkpoint"] if sweep.checkpoints_of else []) for name in part}
     is_outside = path.startswith(("/", "~", "..")) or "workingDir" in used
-    if is_outside and not used & {"run.dir", "run.id", "job.name"} and not varied <= used:
+    if is_outside and not used & {"run.dir", "run.id", "run.firstJobId", "job.name"} and not varied <= used:
         yield ("checkpoint", "path"), "would be one folder for several trials; put ${{ run.id }} in it"
 
 
@@ -54,21 +54,52 @@ def filled_early(template: str, job: str, spec: JobSpec, point: Doc, **more: str
 
 
 def _dependencies(jobs: Jobs, sweeps: Sweeps, all_known: bool) -> Iterator[Conflict]:
-    after = {
-        name: spec.after_names for name, spec in {**{name: job[0] for name, job in jobs.items()}, **sweeps}.items()
-    }
-    known = {*jobs, *map(promoted_name, sweeps)}
-    for name, awaited in after.items() if all_known else ():
-        for missing in (each for each in awaited if each not in known):
+    specs = {name: spec for name, (spec, _) in jobs.items()} | {name: spec for name, (_, spec) in sweeps.items()}
+    promoted = {promoted_name(name): name for name, (sweep, _) in sweeps.items() if sweep.promote}
+    followed = {name: sweep.checkpoints_of.job for name, (sweep, _) in sweeps.items() if sweep.checkpoints_of}
+    known = specs.keys() | promoted.keys()
+    for name, spec in specs.items() if all_known else ():
+        inside = ("template",) if name in sweeps else ()
+        for missing in (each for each in spec.after_names if each not in known):
             remedy = suggestion(missing, known, otherwise="apply it too")
-            if missing in sweeps:
-                remedy = f"; name its promoted Job, {promoted_name(missing)}"
-            path = ("template", "after") if name in sweeps else ("after",)
-            yield Conflict([name], path, f'there is no Job "{missing}"{remedy}')
+            yield Conflict([name], (*inside, "after"), f'there is no Job or Sweep "{missing}"{remedy}')
+        for path, placeholder in placeholders(spec.data) if spec.after else ():
+            if fault := _after_fault(placeholder.removeprefix("..."), jobs, sweeps):
+                yield Conflict([name], (*inside, *path), f"${{{{ {placeholder} }}}}: {fault}")
+    for name, job in followed.items() if all_known else ():
+        source = specs.get(promoted.get(job, job)) if job not in sweeps else None
+        if source is None:
+            remedy = suggestion(job, jobs, otherwise="apply it too")
+            yield Conflict([name], ("checkpointsOf", "job"), f'there is no Job "{job}"{remedy}')
+        elif not (source.checkpoint and source.checkpoint.path):
+            yield Conflict(
+                [name, job], ("checkpointsOf",), f"job/{job} has no checkpoint.path, to say what a checkpoint is"
+            )
+    graph = {name: [*spec.after_names, *filter(None, [followed.get(name)])] for name, spec in specs.items()}
     try:
-        graphlib.TopologicalSorter(after).prepare()
+        graphlib.TopologicalSorter(graph | {best: [sweep] for best, sweep in promoted.items()}).prepare()
     except graphlib.CycleError as error:
         yield Conflict(error.args[1], ("after",), f"these wait for each other: {' > '.join(error.args[1])}")
+
+
+def _after_fault(placeholder: str, jobs: Jobs, sweeps: Sweeps) -> str:
+    """Return why a placeholder cannot be had from the Job or Sweep that it names, if that is known already."""
+    head, name, field = [*placeholder.split(".", 2), "", ""][:3]
+    is_of_sweep = field == "results" or field.startswith("best.")
+    if head != "after" or (name not in jobs and name not in sweeps):
+        return ""
+    if name in jobs and is_of_sweep:
+        return f"{name} is a Job, which has dir, checkpoint, params.X and metrics.X"
+    if name in sweeps and not is_of_sweep:
+        return f"{name} is a Sweep; write after.{name}.best.{field}"
+    if name in sweeps and field != "results" and not sweeps[name][0].objective:
+        return f"sweep/{name} has no objective, to say which trial is best"
+    spec = jobs[name][0] if name in jobs else sweeps[name][1]
+    if field.removeprefix("best.") == "checkpoint" and not (spec.checkpoint and spec.checkpoint.path):
+        return f"{name} has no checkpoint.path, to say what a checkpoint is"
+    if name in jobs and field.startswith("params.") and field not in (known := param_values(spec.params)):
+        return f"job/{name} has no such param{suggestion(field, known)}"
+    return ""
 
 
 def _checkpoint_folders(jobs: Jobs) -> Iterator[Conflict]:

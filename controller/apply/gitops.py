@@ -11,9 +11,10 @@ from controller.model.definition import Origin, digest
 from controller.model.errors import CtlError
 from controller.model.run import Event
 from controller.model.source import Source
+from controller.model.user import user_name
 from controller.protocol import files
 from controller.protocol.shared_dir import read_environment
-from controller.sources import folder, snapshot
+from controller.sources import folder, snapshot, trees
 from controller.sources.folder import SpecFile
 from controller.sources.git import Repository, hide_credentials
 from controller.store.store import Store
@@ -98,8 +99,13 @@ class GitSources:
 
     def apply_commit(self, source: Source, commit: str, options: Options) -> Applied:
         repository = Repository(source.repository)
-        checkout = Checkout(repository, snapshot.of_commit(repository, commit))
-        options = options._replace(checkout=checkout, prunes=lambda origin: origin.source == source.name)
+        checkout = Checkout(repository, trees.of_commit(repository, commit))
+        committer = repository.run("log", "-1", "--format=%cn", commit).strip()
+        actor = (
+            f"{user_name() + ', pushing' if source.address == source.repository else 'the remote, at'} "
+            f"{commit[:10]} of {committer}"
+        )
+        options = options._replace(checkout=checkout, prunes=lambda origin: origin.source == source.name, actor=actor)
         applied = Applier(self._store).apply(_spec_files(source, checkout), options)
         return applied._replace(notes=list(dict.fromkeys([*checkout.tree.notes, *applied.notes])))
 
@@ -129,8 +135,8 @@ def _spec_files(source: Source, checkout: Checkout) -> list[SpecFile]:
         for path, item in items.items()
         if path.lower().endswith((".yaml", ".yml", ".ctlignore")) or item.is_link
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        top = snapshot.materialise(checkout.tree._replace(items=wanted), scratch)
+    with tempfile.TemporaryDirectory() as top:
+        snapshot.write(top, wanted)
         os.mkdir(f"{top}/.git")  # marks how far up to look for .ctlignore
         start = os.path.normpath(f"{top}/{source.path}")
         found, size_limit = [], folder.SizeLimit()

@@ -33,7 +33,7 @@ def render(catalog: Catalog, contexts: RunContexts, tag: str) -> list[Doc]:
 
 
 def _wanted(catalog: Catalog) -> Iterator[DesiredJob]:
-    for manifest, origin in catalog.entries:
+    for manifest, origin, _ in catalog.entries:
         if manifest.kind == "Job":
             yield DesiredJob(manifest.name, catalog.jobs[manifest.name], origin)
         elif manifest.kind == "Sweep":
@@ -55,8 +55,8 @@ def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:
     definition = wanted.definition
     run = Run(wanted.natural_id, wanted.name, definition, context, 0, point=wanted.point, role=wanted.role)
     submission = Submission("<token>", definition.target, 0, "", "", "")
-    after = {name: f"<folder of {name}>" for name in run.after}
-    order, batch = compose(Group((run,)), submission, runner_path(context.shared_dir.path), after, ())
+
+    order, batch = compose(Group((run,)), submission, runner_path(context.shared_dir.path), (), {})
     launch, in_pool = order.launch, definition.target.kind == "pool"
     values = run.values
     values |= attempt_values(run.folder, Attempt(1, uuid="<run.uuid>"), ("<first node>", 29500))
@@ -64,6 +64,7 @@ def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:
     hosts = ["<first node>", *(f"<node {number}>" for number in range(1, launch.nodes))]
     interface = "<default route's interface>" if launch.interface == "default-route" else launch.interface
     argv, changes = command.task_command(launch, order.policy, values, place, hosts, interface)
+    del changes[command.TASK_MARK]
     secrets = {name: f"<from {path}>" for name, path in launch.secrets.items()}
     return {
         "name": wanted.name,
@@ -83,4 +84,5 @@ def _rendered(wanted: DesiredJob, context: RunContext) -> Doc:
         "env": command.attempt_environment(launch, values) | changes | secrets,
         "files": {name: command.file_content(name, template, values) for name, template in launch.files.items()},
         "fromProfiles": definition.origins,
+        "fromTemplates": definition.inherited,
     }

@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from controller.apply.run_contexts import RunContexts
-from controller.model.definition import Definition, Profile, RunContext
+from controller.model.definition import Definition, Profile, RunContext, Template
 from controller.model.errors import CtlError
 from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
-from controller.plan import edits
+from controller.model.user import user_name
+from controller.plan import edits, pipelines
 from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
 from controller.protocol.phases import OVER, Phase, Reason
 from controller.reconcile import folders
 from controller.reconcile.driver import Driver
+from controller.reconcile.pipeline import Pipeline
 from controller.reconcile.sweeps import forget_search
 from controller.store.store import Store
 from controller.views.selection import Selector, Subject, as_work, reference
@@ -43,10 +45,11 @@ class Steered(NamedTuple):
 class Steering:
     """Carries out one command, whose runs all get the environment and code of that moment."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, contexts: RunContexts | None = None, actor: str = "") -> None:
+        self._actor = actor or user_name()
         self._store = store
         self._selector = Selector(store)
-        self.contexts = RunContexts(store)
+        self.contexts = contexts or RunContexts(store)
 
     def perform(
         self,
@@ -54,24 +57,57 @@ class Steering:
         words: Sequence[str],
         selector: str = "",
         everything: bool = False,
+        *,
+        refresh: bool = True,
     ) -> Steered:
         """Apply a verb to all that is selected, or to nothing if it fails for any."""
-        store, lines = self._store, []
-        Driver(store).refresh(fresh_for=0)
+        store = self._store
+        if refresh:
+            Driver(store).refresh(fresh_for=0)
         subjects = self._selector.select_some(words, selector, everything).subjects
         names = list(map(reference, subjects))
         with store.applying():
-            for subject in subjects if verb in (Steering.retry, Steering.rerun) else ():
+            for subject in subjects if verb in (Steering.retry, Steering.rerun, Steering.renew_code) else ():
                 self.context(as_work(subject))  # a snapshot is slow, so it is made before the transaction
             with store.writing():
-                for name in names:
-                    kind, _, bare = name.partition("/")
-                    word, runs, sweep = verb(self, self._selector.select([name]).subjects[0])
-                    events = [Event.about(self._store.workspace.now(), kind, bare, word.capitalize(), "by the user")]
-                    if runs or sweep:
-                        store.save(runs, [sweep] if sweep else [], events if word != "suspended" else [])
-                    lines.append(f"{name} {word}")
-                return Steered(names, lines, list(self.contexts.notes), store.revision)
+                lines = [f"{name} {self._perform(verb, name)}" for name in names]
+                reruns, stale = self.follow_changes()
+                lines += [f"{name} rerun, since what it comes after has changed" for name in reruns]
+                return Steered([*names, *reruns], lines, [*self.contexts.notes, *stale], store.revision)
+
+    def rerun_stale(self, words: Sequence[str], selector: str) -> Steered:
+        """Rerun the stale Jobs and Sweeps, all of them if none is selected, and those that this makes stale."""
+        Driver(self._store).refresh(fresh_for=0)
+        chosen = [reference(work).partition("/")[2] for work in self._selector.select(words, selector).work]
+        with self._store.applying(), self._store.writing():
+            reruns, stale = self.follow_changes(chosen)
+            lines = [f"{name} rerun" for name in reruns] or ["Nothing is stale."]
+            return Steered(reruns, lines, [*self.contexts.notes, *stale], self._store.revision)
+
+    def follow_changes(self, also: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+        """Carry what has just been stored down the pipelines. Returns what was rerun, and a note for what is stale."""
+        pipeline = Pipeline(self._store)
+        reruns, stale = pipelines.consequences(pipeline.all_steps(), all_of=also)
+        for name in reruns:
+            self._perform(Steering.rerun, pipeline.reference(name), "what it comes after has changed")
+        for sweep in self._store.sweeps.all().values():
+            if (rule := sweep.spec.checkpoints_of) and sweep.following.is_complete:
+                run = self._store.runs.current([rule.job]).get(rule.job)
+                if run and pipelines.version_of_run(run) != sweep.following.version:
+                    self._store.save(sweeps=[sweep.edited(phase=Phase.PENDING, reason="", message="")])
+        notes = [
+            f"{pipeline.reference(name)} is stale: {why}; ctl rerun --stale runs it anew" for name, why in stale.items()
+        ]
+        return list(map(pipeline.reference, reruns)), notes
+
+    def _perform(self, verb: "Callable[[Steering, Subject], Result]", name: str, why: str = "") -> str:
+        kind, _, bare = name.partition("/")
+        word, runs, sweep = verb(self, self._selector.select([name]).subjects[0])
+        reason = "Suspending" if word == "suspended" else word.capitalize()
+        if runs or sweep:
+            event = Event.about(self._store.workspace.now(), kind, bare, reason, why, actor=self._actor)
+            self._store.save(runs, [sweep] if sweep else [], [event])
+        return word
 
     def context(self, subject: Run | Sweep) -> RunContext:
         if isinstance(subject, Sweep):
@@ -111,6 +147,21 @@ class Steering:
             "retried", runs, work.edited(context=context, persist=True, phase=Phase.PENDING, reason="", message="")
         )
 
+    def requeue(self, subject: Subject, context: RunContext | None = None) -> Result:
+        work, now = as_work(subject), self._store.workspace.now()
+        if work.phase in OVER:
+            raise CtlError(f"{reference(work)} is {work.phase}; ctl retry continues it, and ctl rerun starts it anew")
+        members = [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
+        runs = [
+            edits.requeued(run, context._replace(root=run.context.root) if context else run.context, now)
+            for run in members
+            if run.phase not in OVER
+        ]
+        return Result("requeued", runs, work.edited(context=context) if context and isinstance(work, Sweep) else None)
+
+    def renew_code(self, subject: Subject) -> Result:
+        return self.requeue(subject, self.context(as_work(subject)))
+
     def rerun(self, subject: Subject) -> Result:
         work = as_work(subject)
         context = self.context(work)
@@ -128,8 +179,9 @@ class Steering:
 
     def delete(self, subject: Subject, *, purge: bool = False) -> Result:
         store, word = self._store, "deleted, with its files" if purge else "deleted"
-        if isinstance(subject, Profile | Source):
-            (store.profiles if isinstance(subject, Profile) else store.sources).delete(subject.name)
+        if isinstance(subject, Profile | Template | Source):
+            tables = {Profile: store.profiles.delete, Template: store.templates.delete, Source: store.sources.delete}
+            tables[type(subject)](subject.name)
             return Result("deleted")
         if isinstance(subject, Run) and subject.sweep:
             raise CtlError(

@@ -8,7 +8,7 @@ from controller.apply.definitions import DefinitionBuilder, EnvironmentChoices
 from controller.manifests.job_checks import Findings, distinct_placements
 from controller.manifests.sweep_checks import sample_points
 from controller.model import resolve
-from controller.model.definition import Definition, Target, define
+from controller.model.definition import Definition, Rungs, Target, define
 from controller.model.resolve import Request
 from controller.model.spec.job import JobSpec
 from controller.model.spec.placement import Resources, Slurm
@@ -48,11 +48,14 @@ def define_sweep(
     choices: EnvironmentChoices,
     tag: str,
     earlier: Target | None,
+    ancestry: Doc,
 ) -> SweepDefinitions:
     template, labels = spec.template, {**labels, "sweep": name}
     # A Profile's webhook hears of the sweep, and not of each of its thousands of trials.
     quiet = template if template.notify else template.replace(notify=None)
-    trial = builder.define(quiet, labels, choices, earlier, parallel=spec.max_parallel)
+    rule, goal = spec.early_stop, spec.objective
+    rungs = Rungs(goal.metric, rule.min_step, rule.factor) if rule and goal else None
+    trial = builder.define(quiet, labels, choices, earlier, parallel=spec.max_parallel, rungs=rungs, **ancestry)
     promoted = builder.define(quiet, labels, choices, earlier) if spec.promote else None
     own = JobSpec({}).replace(notify=spec.notify.data if spec.notify else {})
     layers = builder.layers(template, choices)
@@ -118,12 +121,7 @@ def _slots(pool: Pool, requests: Sequence[Request]) -> tuple[int, int, int]:
 def _memory(request: Request, cpus: int, gpus: int) -> int:
     """What a node full of such trials asks for."""
     count = min(cpus // request.cpus_per_node, gpus // request.gpus_per_node if request.gpus_per_node else math.inf)
-    each = (
-        request.memory
-        or request.memory_per_gpu * request.gpus_per_node
-        or request.memory_per_cpu * request.cpus_per_node
-    )
-    return int(count * each)
+    return int(count * request.memory_per_node)
 
 
 def _pool_job(pool: Pool, trial: JobSpec, requests: Sequence[Request], spool: str) -> JobSpec:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from controller.model.definition import digest
+from controller.protocol import files
 
 
 @functools.cache
@@ -47,6 +48,9 @@ def install_runner(folder: str) -> str:
             shutil.rmtree(draft, ignore_errors=True)
             if not os.path.isdir(path):
                 raise
+    for name, (content, _) in _contents().items():
+        if name.endswith(".py") and not os.path.exists(f"{path}/{name}"):  # a site's purge by age has taken it
+            files.write(f"{path}/{name}", content)
     return path
 
 

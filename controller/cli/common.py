@@ -1,7 +1,9 @@
 """Options and ways of speaking that commands share."""
 
+import json
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -29,13 +31,58 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
             self.fail(str(error), param, ctx)
 
 
+class Bookmarks:
+    """Tells a laptop how to take a command up again, should its connection drop."""
+
+    is_wanted = False
+
+    def leave(self, argv: Sequence[str], *, is_exact: bool = False) -> None:
+        """`is_exact` says that the command would go on from just this point in the output."""
+        if self.is_wanted:
+            from controller.remote.commands import BOOKMARK
+
+            sys.stdout.flush()
+            sys.stdout.buffer.write(BOOKMARK + json.dumps([argv, is_exact]).encode() + b"\n")
+            sys.stdout.buffer.flush()
+
+
+bookmarks = Bookmarks()
+
+
 def state_option(command: F) -> F:
-    def keep(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+    def keep(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
         if value:
-            ctx.meta["state"] = value
+            ctx.meta[str(option.name)] = value
 
     words = "The state folder. Default: $CTL_STATE, else the nearest state/ upwards, else ~/.local/state/ctl."
-    return click.option("--state", metavar="DIR", expose_value=False, callback=keep, help=words)(command)
+    state = click.option("--state", metavar="DIR", expose_value=False, callback=keep, help=words)
+    # cli/main.py acts on this one before click sees it. It is here for the help and for completion.
+    context = click.option(
+        "--context",
+        metavar="NAME",
+        expose_value=False,
+        callback=keep,
+        shell_complete=complete_contexts,
+        help="Run it on this cluster, over ssh. Default: $CTL_CONTEXT, else the one in use. `local` is this machine.",
+    )
+    return state(context(command))
+
+
+class EndsAtDashes(click.Command):
+    """A command that keeps what follows `--` apart, in `ctx.meta`. click would join it to the other arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["arguments"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+def fresh_client() -> "LocalClient":
+    """Return a client whose status is up to date, and warn if it cannot be."""
+    client = open_client()
+    client.driver.refresh()
+    remark("warning", *client.driver.staleness())
+    return client
 
 
 def command(
@@ -67,18 +114,34 @@ def open_client(*, create: bool = False) -> "LocalClient":
     return LocalClient(workspace(), create=create)
 
 
+def complete_contexts(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    from controller.remote import contexts
+
+    return [name for name in (*contexts.load().known, contexts.LOCAL) if name.startswith(start)]
+
+
 def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from controller.client.local import LocalClient
+    kind, slash, prefix = start.rpartition("/")
+    return [kind + slash + name for name in _completions(ctx, "names", prefix)]
+
+
+def complete_params(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    names = _completions(ctx, "param_names", ctx.params.get("base") or "")
+    return [f"{name}=" for name in names if name.startswith(start)]
+
+
+def _completions(ctx: click.Context, method: str, word: str) -> list[str]:
+    from controller.client.calls import call
     from controller.model.errors import CtlError
+    from controller.remote import commands, contexts
     from controller.store.workspace import Workspace
 
-    kind, slash, prefix = start.rpartition("/")
     try:
-        client = LocalClient(Workspace.find(ctx.meta.get("state")))
-        names = client.selector.completions(prefix)
+        if context := None if "state" in ctx.meta else contexts.chosen(ctx.meta.get("context")):
+            return list(commands.call(context, method, {"word": word})) if commands.is_open(context) else []
+        return list(call(Workspace.find(ctx.meta.get("state")), method, {"word": word}))
     except (CtlError, OSError):
         return []
-    return [kind + slash + name for name in names]
 
 
 def printable(words: object) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from controller.cli.common import printable
-from controller.cli.tables import clock, coloured, event_line, overview, sweep_progress, table, why
+from controller.cli.tables import clock, coloured, event_line, overview, sweep_progress, table, training_progress, why
 from controller.client.local import LocalClient
 from controller.manifests.writer import to_yaml
 from controller.model.definition import Definition
@@ -16,7 +16,7 @@ from controller.model.units import format_age
 from controller.protocol import slots
 from controller.protocol.phases import Phase
 from controller.protocol.spool import Spool
-from controller.protocol.values import PLACEHOLDER, text
+from controller.protocol.values import PLACEHOLDER, fill_words, text
 from controller.views.selection import Subject, reference
 
 _SHOWN = 10
@@ -32,13 +32,18 @@ def describe(client: LocalClient, subject: Subject) -> str:
 
 def _job(client: LocalClient, run: Run) -> Iterator[str]:
     told, spec = client.explainer.explain(run), run.definition.spec
-    command, values = spec.python.callable if spec.python else spec.command or "", run.values
+    command, values = (
+        (spec.python.callable or spec.python.submission) if spec.python else spec.command or "",
+        run.values,
+    )
     words = command if isinstance(command, list) else [command]
+    words = [each for word in words for each in (fill_words([word], values) if word.startswith("${{ ...") else [word])]
     words = [PLACEHOLDER.sub(lambda match: text(values.get(match[1], match[0])), word) for word in words]
     left = (
         f"{field} {'unlimited' if limit is None else f'{max(0, limit - spent)} of {limit}'}"
         for field, spent, limit in told.budgets
     )
+    dirty = " with uncommitted changes" if run.context.code.changes else ""
     lost = "unknown without checkpoint.path" if told.gpu_hours_lost is None else f"{told.gpu_hours_lost:.2f}"
     yield from _facts(
         {
@@ -46,6 +51,9 @@ def _job(client: LocalClient, run: Run) -> Iterator[str]:
             "Labels": _pairs(run.definition.labels),
             "Phase": coloured(run.phase),
             "Why": printable(why(run)),
+            "Stale": _stale(client, run),
+            "Warning": run.attempts and printable("\n".join(run.attempts[-1].warnings)),
+            "Progress": printable(", ".join(training_progress(run))),
             "Estimate": told.estimate
             and f"Slurm expects to start it at {clock(told.estimate)}, in {format_age(told.estimate - time.time())}",
             "Next": told.next_step,
@@ -53,11 +61,17 @@ def _job(client: LocalClient, run: Run) -> Iterator[str]:
             "From": values["workingDir"],
             "Params": _pairs(run.params),
             "Folder": run.folder.path + " (collected)" * run.collected,
-            "Code": run.context.snapshot and f"commit {run.context.commit[:10]}, in {run.context.snapshot}",
+            "Code": run.context.snapshot and f"commit {run.context.commit[:10]}{dirty}, in {run.context.snapshot}",
+            "After": ", ".join(f"{each.name} ({each.folder})" if each.folder else each.name for each in run.inputs)
+            or ", ".join(run.after),
             "Spec": run.origin.file,
             "Back end": run.definition.target.kind + (f", job {run.job_id}" if run.job_id else ""),
             "Restarts left": run.phase is not Phase.SUCCEEDED and ", ".join(left),
             "GPU-hours": told.gpu_hours and f"{told.gpu_hours:.2f} used; lost to restarts: {lost}",
+            "Granted": "; ".join(told.granted),
+            "Time": run.attempts
+            and ", ".join(f"{kind} {format_age(seconds)}" for kind, seconds in told.seconds.items()),
+            "Uses only": told.waste and f"{'; '.join(told.waste)}; a smaller request would start sooner",
             "Value": run.score and printable(run.score.problem or run.score.value),
             "Avoiding": told.avoided_nodes and f"{', '.join(told.avoided_nodes)}, for failing our starts",
         }
@@ -98,6 +112,7 @@ def _sweep(client: LocalClient, sweep: Sweep) -> Iterator[str]:
             "Labels": _pairs(sweep.labels),
             "Phase": coloured(sweep.phase),
             "Why": printable(why(sweep)),
+            "Stale": _stale(client, sweep),
             "Trials": f"{sweep_progress(client, sweep)}; ctl get jobs -l sweep={sweep.name} lists them",
             "Search": _pairs(search.without(Search.space).replace(method=search.method).data),
             "Objective": goal and f"{goal.goal} {goal.metric or goal.log_matches}",
@@ -131,7 +146,14 @@ def _facts(facts: dict[str, object]) -> Iterator[str]:
             yield f"{name + ':':<15}" + str(value).replace("\n", "\n" + " " * 15)
 
 
+def _stale(client: LocalClient, work: Run | Sweep) -> str:
+    cause = client.explainer.stale([work])[0]
+    return cause and f"{cause}; ctl rerun --stale runs it anew"
+
+
 def _origins(definition: Definition) -> Iterator[str]:
+    if definition.inherited:
+        yield from ("", "From what it extends:", table(("FIELD", "FROM"), list(definition.inherited.items()), "  "))
     if definition.origins:
         yield from ("", "From Profiles:", table(("FIELD", "PROFILE"), list(definition.origins.items()), "  "))
 

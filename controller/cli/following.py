@@ -1,4 +1,4 @@
-"""wait and logs."""
+"""wait."""
 
 import asyncio
 import contextlib
@@ -9,14 +9,21 @@ from collections.abc import Callable, Sequence
 import click
 
 from controller.cli import tables
-from controller.cli.common import Duration, command, complain, complete_names, open_client, printable, remark, subjects
+from controller.cli.common import (
+    Duration,
+    bookmarks,
+    command,
+    complain,
+    open_client,
+    printable,
+    remark,
+    subjects,
+)
 from controller.client.local import LocalClient
-from controller.model.errors import CtlError, NotFound
+from controller.model.errors import NotFound
 from controller.model.run import Run
-from controller.model.sweep import Sweep
 from controller.model.units import format_duration
 from controller.protocol.phases import OVER, Phase, Reason
-from controller.views import logs as log_files
 from controller.views import progress
 from controller.views.selection import reference
 
@@ -41,6 +48,7 @@ def wait(words: tuple[str, ...], selector: str, timeout: float | None) -> int:
 
 
 def watch(client: LocalClient, names: Sequence[str], timeout: float | None, after_event: int) -> int:
+    bookmarks.leave(["wait", *names, *(["--timeout", str(timeout)] if timeout else [])])
     with contextlib.ExitStack() as stack:
         show: Callable[[str], None] | None = None
         if sys.stdout.isatty():
@@ -63,6 +71,9 @@ def watch(client: LocalClient, names: Sequence[str], timeout: float | None, afte
         complain(
             f"timed out after {format_duration(timeout or 0)}, waiting for {', '.join(left[:5])}; nothing was stopped"
         )
+    works = [work for work in client.progress.reload(names).values() if work]
+    stale = zip(works, client.explainer.stale(works), strict=True)
+    remark("warning", *(f"{reference(work)} is stale: {why}" for work, why in stale if why))
     complain(*watcher.failures)
     if watcher.failures and (name := watcher.failures[0].split()[0]):
         remark("note", f"ctl describe {name} says more")
@@ -114,55 +125,3 @@ class _Watcher:
     def _is_new(self, topic: str, words: str) -> bool:
         last, self._said[topic] = self._said.get(topic), words
         return last != words
-
-
-@command()
-@click.argument("words", nargs=-1, required=True, metavar="JOB", shell_complete=complete_names)
-@click.option("-f", "--follow", is_flag=True, help="Keep printing, across restarts, until the Job is over.")
-@click.option("--rank", default=0, show_default=True, help="Whose output.")
-@click.option("--attempt", type=int, help="Which attempt. Default: the latest.")
-@click.option("-p", "--previous", is_flag=True, help="The attempt before the latest.")
-@click.option("--tail", type=click.IntRange(min=0), help="Only this many last lines.")
-@click.option("--runner", is_flag=True, help="What ctl's runner and srun said, instead of the program.")
-def logs(
-    words: tuple[str, ...], follow: bool, rank: int, attempt: int | None, previous: bool, tail: int | None, runner: bool
-) -> None:
-    """Print a Job's output."""
-    client = open_client()
-    run = _one_job(client, words)
-    numbers = log_files.attempt_numbers(run)
-    if (attempt is not None and attempt not in numbers) or (previous and len(numbers) < 2):
-        raise NotFound(f"job/{run.job} has no such attempt; it has made {len(numbers)}")
-    if not numbers and not follow:
-        raise NotFound(
-            f"job/{run.job} has not started: it is {run.phase}" + (f", {tables.why(run)}" if tables.why(run) else "")
-        )
-    number = attempt or (numbers[-2] if previous else numbers[-1] if numbers else run.last_number + 1)
-    offset = 0 if tail is None else log_files.start_of_tail(log_files.log_path(run, number, rank, runner=runner), tail)
-    while True:
-        # Looked at before reading, so that nothing written in between is missed.
-        is_last, has_next = not follow or run.phase in OVER, follow and run.folder.is_superseded(number)
-        for chunk in log_files.read_from(log_files.log_path(run, number, rank, runner=runner), offset):
-            sys.stdout.buffer.write(chunk)
-            offset += len(chunk)
-        sys.stdout.flush()
-        if has_next:
-            number, offset = number + 1, 0
-            click.echo(f"--- attempt {number} ---", err=True)
-        elif is_last:
-            return
-        else:
-            time.sleep(0.3)
-            client.driver.refresh(fresh_for=30)
-            if (latest := _one_job(client, words)).id != run.id:
-                number, offset = 1, 0
-                click.echo(f"--- run {latest.id} ---", err=True)
-            run = latest
-
-
-def _one_job(client: LocalClient, words: tuple[str, ...]) -> Run:
-    found = client.selector.select(words)
-    if found.is_single and isinstance(run := found.subjects[0], Run):
-        return run
-    sweep = next((each.name for each in found.subjects if isinstance(each, Sweep)), "")
-    raise CtlError("name one Job" + (f"; ctl get jobs -l sweep={sweep} lists this sweep's trials" if sweep else ""))

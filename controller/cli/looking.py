@@ -6,10 +6,21 @@ from collections.abc import Callable
 import click
 
 from controller.cli import tables
-from controller.cli.common import command, complete_names, emit, open_client, output, remark, subjects
+from controller.cli.common import (
+    bookmarks,
+    command,
+    complete_names,
+    complete_params,
+    emit,
+    fresh_client,
+    output,
+    remark,
+    subjects,
+)
 from controller.client.local import LocalClient
 from controller.model.errors import CtlError
 from controller.model.run import Event, Run
+from controller.protocol.phases import Phase
 from controller.views import documents
 from controller.views.selection import reference
 
@@ -20,15 +31,46 @@ _watch = click.option("-w", "--watch", is_flag=True, help="Keep it up to date, u
 @subjects
 @output("wide", "name", "json", "yaml")
 @_watch
-def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) -> None:
-    """List Jobs and Sweeps, or name a kind: jobs, sweeps, profiles or sources.
+@click.option(
+    "--phase",
+    "phases",
+    multiple=True,
+    type=click.Choice([each.value for each in Phase], case_sensitive=False),
+    metavar="PHASE",
+    help="Only those in this phase.",
+)
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="params.X=VALUE",
+    shell_complete=complete_params,
+    help="Only the Jobs and trials with this param; != works too.",
+)
+@click.option("--all-contexts", is_flag=True, help="Those of every context, in one table.")
+def get(
+    words: tuple[str, ...],
+    selector: str,
+    output: str | None,
+    watch: bool,
+    phases: tuple[str, ...],
+    where: tuple[str, ...],
+    all_contexts: bool,
+) -> None:
+    """List Jobs and Sweeps, or name a kind: jobs, sweeps, templates, profiles or sources.
 
     With no kind, a sweep is one row. `ctl get jobs` lists its trials too.
     """
-    client = _fresh_client()
+    if all_contexts:
+        from controller.cli.contexts import get_everywhere
+
+        if watch or output in ("wide", "name"):
+            raise click.UsageError("--all-contexts cannot go with --watch, -o wide or -o name")
+        get_everywhere({"words": words, "selector": selector, "phases": phases, "where": where}, output)
+        return
+    client = fresh_client()
 
     def listing() -> str:
-        found = client.selector.select(words, selector).subjects
+        found = client.selector.filtered(words, selector, phases, where).subjects
         return (
             "\n".join(map(reference, found))
             if output == "name"
@@ -36,8 +78,8 @@ def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) 
         )
 
     def show_data() -> None:
-        found = client.selector.select(words, selector)
-        items = [client.documents.document(each) for each in found.subjects]
+        found = client.selector.filtered(words, selector, phases, where)
+        items = client.documents.documents(found.subjects)
         emit(items[0] if found.is_single else {"items": items}, str(output))
 
     if output in ("json", "yaml"):
@@ -51,7 +93,9 @@ def get(words: tuple[str, ...], selector: str, output: str | None, watch: bool) 
         click.echo(shown)
     elif output != "name":
         click.echo(
-            f"Nothing {'matches' if words or selector else 'has been applied'} in {client.workspace.path}.", err=True
+            f"Nothing {'matches' if words or selector or phases or where else 'has been applied'} in "
+            f"{client.workspace.path}.",
+            err=True,
         )
 
 
@@ -61,9 +105,9 @@ def describe(words: tuple[str, ...], selector: str) -> None:
     """Explain a Job or Sweep: what it is doing, why, and what ctl will do next."""
     from controller.cli.describing import describe as text_of
 
-    client = _fresh_client()
+    client = fresh_client()
     click.echo(
-        "\n\n\n".join(text_of(client, each) for each in client.selector.select(words, selector).subjects)
+        "\n\n\n".join(text_of(client, each) for each in client.selector.select(words, selector, run_ids=True).subjects)
         or "Nothing matches."
     )
 
@@ -73,9 +117,10 @@ def describe(words: tuple[str, ...], selector: str) -> None:
 @output("json", "yaml")
 @_watch
 @click.option("--tail", default=200, show_default=True, type=click.IntRange(min=1), help="How many.")
-def events(words: tuple[str, ...], selector: str, output: str | None, watch: bool, tail: int) -> None:
+@click.option("--bookmark", "last", hidden=True, default=0)
+def events(words: tuple[str, ...], selector: str, output: str | None, watch: bool, tail: int, last: int) -> None:
     """Show what has happened, oldest first."""
-    client, last = _fresh_client(), 0
+    client = fresh_client()
     named = client.selector.select(words, selector).work if words or selector else []
     filters = [(each.job, "") if isinstance(each, Run) else ("", each.name) for each in named]
     while True:
@@ -90,6 +135,8 @@ def events(words: tuple[str, ...], selector: str, output: str | None, watch: boo
         if not watch:
             return
         last = max(found, default=last)
+        options = ["--watch", "--selector", selector, "--tail", "5000", *(["-o", output] if output else [])]
+        bookmarks.leave(["events", *words, *options, "--bookmark", str(last)], is_exact=True)
         client.driver.await_change()
 
 
@@ -102,39 +149,35 @@ def results(name: str, output: str | None, best: bool) -> None:
     from controller.protocol.values import text
     from controller.views import results as board
 
-    client = _fresh_client()
+    client = fresh_client()
     sweep = client.selector.sweep_named(name)
     if best and output == "csv":
         raise CtlError("--best prints a spec, which has no CSV form")
     if best:
         return emit(board.best_job(sweep), output or "yaml")
     rows = client.results.leaderboard(sweep)
+    remark("warning", *(f"sweep/{sweep.name} is stale: {why}" for why in client.explainer.stale([sweep]) if why))
     if output == "csv":
-        return click.echo(board.to_csv(rows), nl=False)
+        return click.echo(board.to_csv(board.flat(rows), ("rank", "name", "phase", "value", "problem")), nl=False)
     if output:
-        return emit({"items": [row._asdict() for row in rows]}, output)
+        return emit({"items": [row.document() for row in rows]}, output)
     names, metric = board.param_names(rows), (sweep.spec.objective and sweep.spec.objective.metric) or "value"
+    has_groups, has_code = any(row.trials for row in rows), any(row.code for row in rows)
     cells = [
         [
             row.rank,
             row.name,
             row.phase,
             None if row.value is None else f"{row.value:.6g}",
+            *([row.spread and f"{row.spread:.3g}", f"{row.count} of {len(row.trials or ())}"] if has_groups else ()),
             *(text(row.params.get(each)) for each in names),
+            *([row.code] if has_code else ()),
             row.problem,
         ]
         for row in rows
     ]
-    return click.echo(
-        tables.table(["RANK", "TRIAL", "PHASE", metric.upper(), *(each.upper() for each in names), ""], cells)
-    )
-
-
-def _fresh_client() -> LocalClient:
-    client = open_client()
-    client.driver.refresh()
-    remark("warning", *client.driver.staleness())
-    return client
+    header = ["RANK", "TRIAL", "PHASE", metric.upper(), *["SPREAD", "COUNT"] * has_groups, *map(str.upper, names)]
+    return click.echo(tables.table([*header, *["CODE"] * has_code, ""], cells))
 
 
 def _watch_listing(client: LocalClient, listing: Callable[[], str]) -> None:

@@ -8,7 +8,18 @@ from typing import BinaryIO
 import click
 
 from controller.apply.apply_plan import Change, Options
-from controller.cli.common import F, command, complain, emit, open_client, output, printable, remark, state_option
+from controller.cli.common import (
+    EndsAtDashes,
+    F,
+    command,
+    complain,
+    emit,
+    open_client,
+    output,
+    printable,
+    remark,
+    state_option,
+)
 from controller.cli.following import timeout_option, watch
 from controller.cli.reporting import announce, follow_up
 from controller.client.local import LocalClient
@@ -82,7 +93,7 @@ def diff(paths: tuple[str, ...], files: tuple[str, ...], **flags: bool) -> int:
     try:
         client = open_client()
         applied = client.applier.apply(
-            _gather(client, paths + files), _options(paths + files, **flags)._replace(dry_run=True)
+            _gather(client, paths + files), _options(paths + files, **flags)._replace(dry_run=True, is_preview=True)
         )
     except CtlError as error:
         complain(*error.lines)
@@ -122,16 +133,7 @@ def render(paths: tuple[str, ...], files: tuple[str, ...], output: str | None) -
         click.echo("\n\n".join("\n".join(_rendered_lines(item)) for item in items))
 
 
-class _FilesThenArguments(click.Command):
-    """Keeps what follows `--` apart, which click would join to the files."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        ctx.meta["arguments"] = args[end + 1 :]
-        return super().parse_args(ctx, args[:end])
-
-
-@click.command("import", cls=_FilesThenArguments)
+@click.command("import", cls=EndsAtDashes)
 @state_option
 @click.argument("scripts", nargs=-1, required=True, metavar="SCRIPT... [-- ARGUMENTS]", type=click.File("rb"))
 @click.pass_context
@@ -174,6 +176,7 @@ def _differences(change: Change) -> list[str]:
 def _rendered_lines(item: Doc) -> Iterator[str]:
     yield f"# job/{item['name']}, on {item['backend']}, in {item['runDir']}"
     yield from (f"#   {field} is from Profile {profile}" for field, profile in item["fromProfiles"].items())
+    yield from (f"#   {field} is from {giver}" for field, giver in item["fromTemplates"].items())
     for program in ("sbatch", "srun"):
         if item[program]:
             yield " \\\n    ".join([program, *map(shlex.quote, item[program])])

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import click
 
-from controller.apply.steering import Result, Steering
+from controller.apply.steering import Result, Steered, Steering
 from controller.cli.common import command, open_client, remark, subjects
 from controller.cli.reporting import follow_up
+from controller.client.local import LocalClient
 from controller.views.selection import Subject
 
 _all = click.option("--all", "everything", is_flag=True, help="Every Job and Sweep, or every one of the kind.")
@@ -14,7 +15,10 @@ _all = click.option("--all", "everything", is_flag=True, help="Every Job and Swe
 
 def _steer(verb: Callable[[Steering, Subject], Result], words: tuple[str, ...], selector: str, everything: bool) -> int:
     client = open_client()
-    steered = client.steering.perform(verb, words, selector, everything)
+    return _report(client, client.steering.perform(verb, words, selector, everything))
+
+
+def _report(client: LocalClient, steered: Steered) -> int:
     click.echo("\n".join(steered.lines))
     remark("note", *steered.notes)
     return follow_up(client, steered.names, steered.revision)
@@ -47,9 +51,22 @@ def retry(words: tuple[str, ...], selector: str, everything: bool) -> int:
 @command()
 @subjects
 @_all
-def rerun(words: tuple[str, ...], selector: str, everything: bool) -> int:
+@click.option("--stale", is_flag=True, help="Only what is stale, in order; all of that if nothing is named.")
+def rerun(words: tuple[str, ...], selector: str, everything: bool, stale: bool) -> int:
     """Start a new run in a new folder. The old one is stopped gracefully, and its files stay."""
+    if stale:
+        client = open_client(create=True)
+        return _report(client, client.steering.rerun_stale(words, selector))
     return _steer(Steering.rerun, words, selector, everything)
+
+
+@command()
+@subjects
+@_all
+@click.option("--new-code", is_flag=True, help="Go on with a fresh snapshot and environment.")
+def requeue(words: tuple[str, ...], selector: str, everything: bool, new_code: bool) -> int:
+    """Stop gracefully, and continue the same run from its newest checkpoint."""
+    return _steer(Steering.renew_code if new_code else Steering.requeue, words, selector, everything)
 
 
 @command()

@@ -1,18 +1,19 @@
 """Objects as rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
 from controller.cli.common import printable
 from controller.client.local import LocalClient
-from controller.model.definition import Profile
+from controller.model.definition import Profile, Template
 from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.model.units import format_age
 from controller.protocol.phases import OVER, Phase
+from controller.views import metrics
 from controller.views.selection import Subject, reference
 
 _COLOURS = {"Succeeded": "green", "Running": "cyan", "Failed": "red", "Cancelled": "red", "Suspended": "yellow"}
@@ -36,11 +37,16 @@ def coloured(word: str) -> str:
 
 
 def overview(client: LocalClient, found: Sequence[Subject], *, wide: bool = False) -> str:
-    work = [_work_row(client, each, wide) for each in found if isinstance(each, Run | Sweep)]
+    works = [each for each in found if isinstance(each, Run | Sweep)]
+    work = [_work_row(client, *each, wide) for each in zip(works, client.explainer.stale(works), strict=True)]
+    templates: list[list[object]] = [
+        [reference(each), ", ".join(each.spec.extends) or None] for each in found if isinstance(each, Template)
+    ]
     profiles = [_profile_row(each) for each in found if isinstance(each, Profile)]
     sources = [_source_row(each) for each in found if isinstance(each, Source)]
     tables = {
         ("NAME", "PHASE", "PROGRESS", "JOB", "AGE", *(("NODES", "FOLDER") if wide else ()), "WHY"): work,
+        ("NAME", "EXTENDS"): templates,
         ("NAME", "MATCH", "EXTENDS", "BACKEND"): profiles,
         ("SOURCE", "BRANCH", "PATH", "TRIED", "APPLIED", "ERROR"): sources,
     }
@@ -51,7 +57,19 @@ def sweep_progress(client: LocalClient, sweep: Sweep) -> str:
     counts = client.progress.counts(sweep.name)
     parts = [f"{sum(counts[phase] for phase in OVER):,}/{counts.total():,} done"]
     parts += [f"{counts[phase]:,} {phase.lower()}" for phase in (Phase.RUNNING, Phase.FAILED) if counts[phase]]
-    return ", ".join(parts)
+    return ", ".join(parts + [f"{counts[Phase.EARLY_STOPPED]:,} stopped early"] * bool(counts[Phase.EARLY_STOPPED]))
+
+
+def training_progress(run: Run) -> Iterator[str]:
+    """Yield the step, the main metric and the time left, as far as they are known."""
+    latest = metrics.latest(run)
+    if latest.step is not None:
+        yield f"step {latest.step:.12g}" + (f"/{latest.total}" if latest.total else "")
+    judged = run.definition.rungs.judged_by if run.definition.rungs else ""
+    if name := metrics.main_metric(run, latest.values, judged):
+        yield f"{name} {value if isinstance(value := latest.values[name], str) else format(value, '.4g')}"
+    if latest.seconds_left is not None:
+        yield f"{format_age(latest.seconds_left)} left"
 
 
 def why(work: Run | Sweep) -> str:
@@ -66,7 +84,8 @@ def event_line(event: Event) -> str:
         else coloured(event.reason)
     )
     message = f": {printable(event.message)}" if event.message else ""
-    return f"{clock(event.time)} {event.kind}/{event.name} {reason}{message}"
+    actor = f" (by {printable(event.actor)})" if event.actor else ""
+    return f"{clock(event.time)} {event.kind}/{event.name} {reason}{message}{actor}"
 
 
 def clock(seconds: float) -> str:
@@ -74,29 +93,17 @@ def clock(seconds: float) -> str:
     return time.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def _work_row(client: LocalClient, work: Run | Sweep, wide: bool) -> list[object]:
-    age = format_age(time.time() - work.created)
+def _work_row(client: LocalClient, work: Run | Sweep, stale: str, wide: bool) -> list[object]:
+    age, last = (
+        format_age(time.time() - work.created),
+        work.attempts[-1] if isinstance(work, Run) and work.attempts else None,
+    )
+    words = "; ".join(filter(None, (stale and f"Stale: {stale}", why(work), *(last.warnings if last else ()))))
     if isinstance(work, Sweep):
-        return [
-            reference(work),
-            work.phase,
-            sweep_progress(client, work),
-            None,
-            age,
-            *([None, None] if wide else ()),
-            why(work),
-        ]
-    nodes = ",".join(work.attempts[-1].nodes) if work.attempts else None
-    progress = f"attempt {work.last_number}" if work.attempts else None
-    return [
-        reference(work),
-        work.phase,
-        progress,
-        work.job_id,
-        age,
-        *([nodes, work.folder.path] if wide else ()),
-        why(work),
-    ]
+        return [reference(work), work.phase, sweep_progress(client, work), None, age, *[None, None] * wide, words]
+    progress = last and ", ".join([f"attempt {last.number}", *training_progress(work)])
+    more = [last and ",".join(last.nodes), work.folder.path] if wide else []
+    return [reference(work), work.phase, progress, work.job_id, age, *more, words]
 
 
 def _profile_row(profile: Profile) -> list[object]:

@@ -8,21 +8,25 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from controller.model.run import Event
+from controller.model.run import Event, Run
 from controller.reconcile.driver import Driver
+from controller.store.lease import wake_service
 from controller.store.store import Store
 from controller.store.workspace import Workspace
 from controller.views.documents import Documents
 from controller.views.explanation import Explainer
+from controller.views.history import History
 from controller.views.progress import Progress, Report
 from controller.views.results import Results
 from controller.views.selection import Selector
 
 if TYPE_CHECKING:
     from controller.admin.doctor import Doctor, Finding
+    from controller.admin.inspection import Inspector
     from controller.admin.serving import Remote
     from controller.apply.applier import Applier
     from controller.apply.gitops import GitSources
+    from controller.apply.quick_run import QuickRunner
     from controller.apply.steering import Steering
 
 
@@ -37,6 +41,7 @@ class LocalClient:
         self.progress = Progress(store)
         self.explainer = Explainer(store)
         self.results = Results(store)
+        self.history = History(store)
 
     @cached_property
     def applier(self) -> "Applier":
@@ -49,6 +54,12 @@ class LocalClient:
         from controller.apply.steering import Steering
 
         return Steering(self._store)
+
+    @property
+    def quick_runner(self) -> "QuickRunner":
+        from controller.apply.quick_run import QuickRunner
+
+        return QuickRunner(self._store)
 
     @cached_property
     def git(self) -> "GitSources":
@@ -88,6 +99,20 @@ class LocalClient:
         """Have a stored change acted on, and say what came of it."""
         self.driver.settle(revision)
         return self.progress.report(references)
+
+    def stamp(self) -> object:
+        """Return a value that changes with every write to the store, and costs far less than reading it."""
+        return self._store.stamp()
+
+    def nudge(self) -> None:
+        """Ask whoever reconciles to look now."""
+        self.workspace.wake()
+        wake_service(self._store)
+
+    def inspector(self, run: Run) -> "Inspector":
+        from controller.admin.inspection import Inspector
+
+        return Inspector(run)
 
     def probe(self, timeout: float) -> "list[Finding]":
         from controller.admin.probe import Probe

@@ -25,6 +25,7 @@ _KNOWN_FROM = {
     Stage.ATTEMPT: ("attempt", "checkpoint", "initFile", "initUrl", "masterAddr", "masterPort", "run.uuid"),
     Stage.TASK: RANK_NAMES,
 }
+_AFTER = re.compile(r"after\.([^.]+)\.(results|(best\.)?(dir|checkpoint|(params|metrics)\..+))")
 _OWNED = {
     "sbatchArgs": {
         "--job-name -J": "the name carries the token by which ctl knows its job",
@@ -60,6 +61,7 @@ def check_job(spec: JobSpec, points: Sequence[Doc] = ({},), inherited: Container
     if not unknown:
         yield from _scripts(spec, points)
         yield from _resources(spec, points)
+        yield from _total_steps(spec, points)
 
 
 def likely_mistakes(spec: JobSpec) -> Iterator[str]:
@@ -100,6 +102,10 @@ def _program(spec: JobSpec) -> Findings:
         yield ("command",), "is required, or else python"
     if command and spec.python:
         yield ("python",), "give either command or python, not both"
+    if spec.python and bool(spec.python.callable) == bool(spec.python.submission):
+        yield ("python", "callable"), "is required, unless there is a submission; give one of them"
+    if spec.python and not spec.python.submission and (spec.python.folder or spec.python.resume):
+        yield ("python",), "folder and resume need a submission"
     if spec.python and spec.launcher == "torchrun":
         yield ("launcher",), "torchrun cannot start python; use srun, which gives it submitit's ranks"
     if spec.container and not spec.container.image:
@@ -189,6 +195,11 @@ def _owned_flags(spec: JobSpec) -> Findings:
 def _placeholders(spec: JobSpec, params: tuple[str, ...]) -> Findings:
     stages = {name: stage for stage, names in _KNOWN_FROM.items() for name in names}
     stages |= dict.fromkeys(params, Stage.SUBMISSION) | {f"after.{name}.dir": Stage.RUN for name in spec.after_names}
+    stages |= {
+        name: Stage.RUN
+        for name in spec.after_placeholders
+        if (match := _AFTER.fullmatch(name)) and match[1] in spec.after_names
+    }
     stages |= dict.fromkeys(("...flags", "...overrides", *(f"...{name}" for name in params)), Stage.TASK)
     for path, name in placeholders(spec.data):
         filled_at = next(filter(None, (field.filled_at for field in JobSpec.fields_along(path))), None)
@@ -210,7 +221,13 @@ def _placeholders(spec: JobSpec, params: tuple[str, ...]) -> Findings:
 
 def _remedy(unknown: str, known: list[str]) -> str:
     others = ", ".join(name for name in known if not name.startswith("params."))
-    remedies = {"params": "add it to params", "after": "list that Job in after"}
+    remedies = {
+        "params": "add it to params",
+        "after": (
+            "list that Job in after, and end with dir, checkpoint, params.X or metrics.X; for a Sweep, with best "
+            "and one of those, or results"
+        ),
+    }
     return remedies.get(unknown.partition(".")[0], f"known: params.NAME, {others}")
 
 
@@ -257,6 +274,14 @@ def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
             yield ("resources", "minTime"), "needs resources.time, and must not be longer"
         if spec.checkpoint and 0 < (request.min_time or request.time) <= (spec.checkpoint.lead or 0):
             yield ("checkpoint", "lead"), "must be shorter than resources.time, or the program is warned as it starts"
+
+
+def _total_steps(spec: JobSpec, points: Sequence[Doc]) -> Findings:
+    for point in points if spec.metrics and any(placeholders(spec.metrics.data)) else ():
+        try:
+            resolve.total_steps(spec, {**spec.params, **point}, "user")
+        except ValueError as error:
+            yield ("metrics", "total"), str(error)
 
 
 def distinct_placements(spec: JobSpec, points: Sequence[Doc]) -> list[Doc]:

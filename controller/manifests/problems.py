@@ -13,5 +13,5 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).lstrip(".")
-        place = f"{self.file}:{self.line}" if self.line else self.file
+        place = f"{self.file}:{self.line}" if self.line and self.file else self.file
         return ": ".join(filter(None, (place, field, self.message)))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from controller.manifests.job_checks import owned_flag
 from controller.manifests.sbatch_options import Option, from_pbs_line, from_sbatch_line
-from controller.manifests.sweep_checks import LONGEST_NAME
 from controller.model.errors import Refused
 from controller.model.spec.fields import Block, Field
 from controller.model.spec.job import JobSpec
@@ -18,7 +17,7 @@ from controller.model.spec.objects import API_VERSION
 from controller.model.spec.placement import Mail, Resources, Slurm
 from controller.model.spec.policy import Checkpoint, Restart
 from controller.model.spec.sweep import Steps, SweepSpec
-from controller.model.sweep import MOST_POINTS
+from controller.model.sweep import LONGEST_SWEEP_NAME, MOST_POINTS
 from controller.model.units import format_duration, format_memory, parse_duration, parse_memory
 from controller.protocol.codec import Doc
 
@@ -138,7 +137,7 @@ class _Builder:
 
     def finish(self, body: str, interpreter: list[str], arguments: Sequence[str]) -> Imported:
         name = (
-            re.sub(r"[^a-z0-9]+", "-", self._name.lower())[: LONGEST_NAME if self._indexes else 63].strip("-")
+            re.sub(r"[^a-z0-9]+", "-", self._name.lower())[: LONGEST_SWEEP_NAME if self._indexes else 63].strip("-")
             or "imported"
         )
         self._notes += [note for pattern, note in _NOTES.items() if re.search(pattern, body, re.M)]

@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import math
 from collections.abc import Iterator
 
 from controller.manifests.job_checks import Findings
@@ -9,12 +10,11 @@ from controller.manifests.problems import Path
 from controller.model.definition import digest
 from controller.model.errors import suggestion
 from controller.model.spec.job import JobSpec
+from controller.model.spec.placement import Resources
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import MOST_POINTS, grid_size
 from controller.protocol.codec import Doc
 from controller.protocol.values import placeholders, text
-
-LONGEST_NAME = 45  # leaves room in a trial's name for its digest
 
 
 def check_size(spec: SweepSpec) -> Findings:
@@ -42,6 +42,7 @@ def likely_sweep_mistakes(spec: SweepSpec) -> Iterator[str]:
 def sample_points(spec: SweepSpec, template: JobSpec) -> list[Doc]:
     """Return few points that still hold every value of every param, and every combination that decides resources."""
     axes = {**spec.axes, **{name: (ends.min, ends.max) for name, ends in spec.search.space.items()}}
+    axes |= {"checkpoint": ("<checkpoint>",)} if spec.checkpoints_of else {}
     first = {name: values[0] for name, values in axes.items()}
     placing = {name: axes[name] for name in template.placement_params if name in axes}
     combinations = list(itertools.islice(itertools.product(*placing.values()), 1000))
@@ -53,9 +54,10 @@ def sample_points(spec: SweepSpec, template: JobSpec) -> list[Doc]:
 def check_sweep(spec: SweepSpec, template: JobSpec) -> Findings:
     yield from _params(spec, template)
     yield from _search(spec)
+    yield from _judging(spec, template)
     if spec.objective and not (spec.objective.metric or spec.objective.log_matches):
         yield ("objective",), "needs metric, or logMatches"
-    for field in (SweepSpec.promote, SweepSpec.retain):
+    for field in (SweepSpec.promote, SweepSpec.retain, SweepSpec.early_stop):
         if spec.gives(field) and not spec.objective:
             yield (field.key,), "needs an objective, to say which trial is best"
     if template.suspend is not None:
@@ -71,6 +73,8 @@ def _params(spec: SweepSpec, template: JobSpec) -> Findings:
     for path, names in ((("grid",), spec.grid), (("ranges",), spec.ranges), (("search", "space"), spec.search.space)):
         for name in names:
             sources.setdefault(name, []).append((*path, name))
+    if spec.checkpoints_of:
+        sources.setdefault("checkpoint", []).append(("checkpointsOf",))
     if not sources:
         yield (), "has nothing to vary; give grid, points or search.space"
     overrides: dict[str, list[Path]] = {
@@ -94,6 +98,21 @@ def _params(spec: SweepSpec, template: JobSpec) -> Findings:
             if (mark := digest(value)) in seen:
                 yield (*where, at), f"{text(value)} is listed twice; to repeat a trial, vary a seed"
             seen.add(mark)
+
+
+def _judging(spec: SweepSpec, template: JobSpec) -> Findings:
+    for name in (name for name in spec.mean_over if name not in spec.axes):
+        yield ("objective", "meanOver"), f"{name} is not in grid or ranges{suggestion(name, spec.axes)}"
+    repeats = math.prod(len(spec.axes.get(name, "1")) for name in spec.mean_over)
+    if spec.search.max_trials % repeats:
+        yield ("search", "maxTrials"), f"must be a multiple of {repeats}, since meanOver runs each point so often"
+    if spec.early_stop and spec.objective and spec.objective.log_matches:
+        yield ("earlyStop",), "needs steps: put the pattern in template.metrics.logMatches, and name objective.metric"
+    if spec.checkpoints_of and (spec.search.method != "grid" or spec.search.patience):
+        yield ("checkpointsOf",), "takes the checkpoints as they come, so it cannot go with a search"
+    has_gpus = spec.pool.gpus_per_node if spec.pool else template.resources.gives(Resources.gpus_per_node)
+    if spec.budget.gpu_hours and not has_gpus:
+        yield ("budget", "gpuHours"), "needs gpusPerNode, by which GPU-hours are counted"
 
 
 def _search(spec: SweepSpec) -> Findings:

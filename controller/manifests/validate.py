@@ -18,7 +18,7 @@ from controller.protocol.codec import Doc
 _SHAPES = {"dict_type": "a map", "model_type": "a map", "list_type": "a list"}
 _MEANINGFUL_WHEN_EMPTY = [
     ("spec", *each.split("."))
-    for each in ("checkpoint", "template.checkpoint", "defaults.checkpoint", "code", "pool", "promote")
+    for each in ("checkpoint", "template.checkpoint", "defaults.checkpoint", "code", "pool", "promote", "earlyStop")
 ]
 _MOST_PROBLEMS = 50
 
@@ -31,11 +31,35 @@ class Manifest(NamedTuple):
     document: Document
     dropped: tuple[Path, ...] = ()  # invalid fields, left out so that the rest can still be checked
 
+    parents: "tuple[Manifest, ...]" = ()  # all that it extends, nearest first; `spec` is then the merged one
+    own: Doc | None = None  # and this is the Job's spec, or the Sweep's template, before the merge
+
+    @property
+    def job_spec(self) -> Doc:
+        """The spec of a Job or a Template, or the template of a Sweep."""
+        return self.spec.get("template", {}) if self.kind == "Sweep" else self.spec
+
+    def giver(self, path: Path) -> "Manifest | None":
+        """Return the parent that gave the field at this path in the Job's spec, unless it is its own."""
+        if self.own is None or not path or _holds(self.own, path):
+            return None
+        return next((each for each in self.parents if _holds(each.spec if each.own is None else each.own, path)), None)
+
     def problem(self, path: Path, message: str) -> Problem:
+        """Return a problem, placed on the line that holds the value."""
+        inner = path if self.kind != "Sweep" else path[1:] if path[:1] == ("template",) else ()
+        if giver := self.giver(inner):
+            return giver.document.problem(("spec", *inner), f"{message} (in {self.kind.lower()}/{self.name})")
         return self.document.problem(("spec", *path), message)
 
     def name_problem(self, message: str) -> Problem:
         return self.document.problem(("metadata", "name"), message)
+
+
+def _holds(data: Any, path: Path) -> bool:
+    if not path or isinstance(data, list):
+        return True
+    return isinstance(data, dict) and path[0] in data and _holds(data[path[0]], path[1:])
 
 
 def validate(document: Document) -> tuple[Manifest | None, list[Problem]]:
@@ -45,7 +69,7 @@ def validate(document: Document) -> tuple[Manifest | None, list[Problem]]:
     if block is None:
         remedy = suggestion(str(kind), KINDS, otherwise="if this file is not for ctl, list it in .ctlignore")
         said = "is missing" if kind is None else f'"{kind}" is unknown'
-        return None, [document.problem(("kind",), f"{said}; it must be Job, Sweep or Profile{remedy}")]
+        return None, [document.problem(("kind",), f"{said}; it must be Job, Sweep, Template or Profile{remedy}")]
     data, problems, dropped = check(block, document)
     if data is None:
         return None, problems

@@ -31,6 +31,14 @@ class Target(NamedTuple):
         return self.kind in ("slurm", "rest")
 
 
+class Rungs(NamedTuple):
+    """The steps at which early stopping compares a metric: `min_step`, and then each time `factor` times as many."""
+
+    judged_by: str
+    min_step: float
+    factor: int
+
+
 class Definition(NamedTuple):
     """Stored once however many runs share it, as a sweep's trials do."""
 
@@ -48,10 +56,17 @@ class Definition(NamedTuple):
     origins: Doc = {}  # which Profile gave which field
     parallel: int = 0  # a sweep's maxParallel
     max_gpus: int = 0  # its Profile's
+    rungs: Rungs | None = None  # a sweep's, if it stops trials early
+    own: JobSpec | None = None  # for a spec with `extends`, what it says itself; `written` is the merged spec
+    inherited: Doc = {}  # which Template or Job gave which field
 
     @property
     def optional_fields(self) -> Doc:
         return {name: getattr(self, name) for name in self._field_defaults}
+
+    @property
+    def ancestry(self) -> Doc:
+        return {"own": self.own, "inherited": self.inherited}
 
     def is_same_as(self, other: "Definition") -> bool:
         """Return whether nothing was edited. A stored one keeps its id and digests when its state folder moves."""
@@ -63,8 +78,19 @@ def define(written: JobSpec, spec: JobSpec, target: Target, roots: tuple[str, ..
     # Only what the user wrote counts as what runs, so that no default, Profile or upgrade can cause a rerun.
     work = digest(written.work)
     shape = digest(spec.placement, (target.kind, target.address), rest.get("parallel", 0))
-    identity = digest(written.data, spec.data, target, roots, {name: value for name, value in rest.items() if value})
-    return Definition(identity, written, spec, target, roots, work, shape, digest(spec.given(POLICY)), **rest)
+    given = {name: value.data if name == "own" else value for name, value in rest.items() if value}
+    identity = digest(written.data, spec.data, target, roots, given)
+    policy = digest(spec.given(POLICY), *filter(None, [rest.get("rungs")]))
+    return Definition(identity, written, spec, target, roots, work, shape, policy, **rest)
+
+
+class CodeOrigin(NamedTuple):
+    """What is needed, beside its commit, to make a snapshot again."""
+
+    repository: str = ""
+    sub_path: str = "."
+    changes: str = ""  # an archive of the files that differ from the commit's
+    deleted: tuple[str, ...] = ()
 
 
 class RunContext(NamedTuple):
@@ -79,6 +105,12 @@ class RunContext(NamedTuple):
     commit: str = ""
     cluster: str = ""  # the one that the run belongs to
     limits: Limits = Limits()
+    code: CodeOrigin = CodeOrigin()
+
+    @property
+    def code_label(self) -> str:
+        """The commit, and after a plus sign the snapshot, if that has uncommitted changes."""
+        return self.commit[:10] + (f"+{self.snapshot[-6:]}" if self.code.changes else "")
 
     @property
     def shared_dir(self) -> SharedDir:
@@ -91,6 +123,13 @@ class Origin(NamedTuple):
     project: str = ""
     file: str = ""
     source: str = ""  # a git source's name; empty for a folder
+
+
+class Template(NamedTuple):
+    name: str
+    spec: JobSpec
+    labels: Doc = {}
+    origin: Origin = Origin()
 
 
 class Profile(NamedTuple):

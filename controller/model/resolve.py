@@ -1,14 +1,16 @@
 """From a spec to what each party needs: a Request for the scheduler, a Launch and a Policy for the runner."""
 
 import math
+import re
 from typing import NamedTuple, TypeVar
 
 from controller.model.definition import Definition, RunContext
 from controller.model.spec.fields import Block
 from controller.model.spec.job import JobSpec
-from controller.model.spec.policy import Restart
+from controller.model.spec.policy import Metrics, Restart
 from controller.protocol.codec import Doc
-from controller.protocol.order import Checkpointing, Container, Launch, Liveness, Policy, Rule
+from controller.protocol.order import Checkpointing, Container, Launch, Liveness, MetricsSource, Policy, Rule
+from controller.protocol.values import fill_text, param_values
 
 T = TypeVar("T")
 
@@ -43,7 +45,7 @@ class Request(NamedTuple):
     requeue: bool = True
     max_nodes: int = 0  # for a range, of which `nodes` is the least
     min_time: float = 0
-    min_cpus: int = 0  # on each node
+
     gpu_option: str = "gpus-per-node"
 
     @property
@@ -51,13 +53,18 @@ class Request(NamedTuple):
         return (self.max_nodes or self.nodes or 1) * self.gpus_per_node
 
     @property
+    def memory_per_node(self) -> int:
+        """In mebibytes, or 0 if it is left to Slurm."""
+        return self.memory or self.memory_per_gpu * self.gpus_per_node or self.memory_per_cpu * self.cpus_per_node
+
+    @property
     def cpus_per_node(self) -> int:
-        return max((self.tasks_per_node or 1) * (self.cpus_per_task or 1), self.min_cpus)
+        return (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
 
 
 def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Request:
     """Return what to ask for, given how often the run has run out of memory."""
-    spec, min_cpus = spec.placed(point, user), 0
+    spec = spec.placed(point, user)
     restart, amounts = spec.restart, memory_amounts(spec)
     resources, slurm = spec.resources, spec.slurm
     tasks, gpus, cpus = resources.tasks_per_node, resources.gpus_per_node, resources.cpus_per_task
@@ -65,8 +72,9 @@ def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Req
         tasks = tasks or gpus
     elif spec.effective_launcher == "torchrun":  # one task a node, with the CPUs of all its workers
         workers = tasks or gpus or 1
-        # Unlike --cpus-per-task, --mincpus leaves a site's DefCpuPerGPU to give more.
-        tasks, cpus, min_cpus = 1, cpus * workers, workers if workers > 1 and not cpus else 0
+        # With no cpusPerTask, it asks for a task for each worker: unlike --cpus-per-task, that leaves a site's
+        # DefCpuPerGPU to give more. Its srun still starts one.
+        tasks, cpus = (1, cpus * workers) if cpus else (workers, 0)
     grown = {field.name: amounts[min(out_of_memory, len(amounts) - 1)] for field in resources.memory_fields if amounts}
     return _by_name(
         Request,
@@ -78,7 +86,6 @@ def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Req
         mail_on=slurm.mail.on if slurm.mail.data else (),
         nodes=resources.nodes.min,
         max_nodes=resources.nodes.max if resources.nodes.max > resources.nodes.min else 0,
-        min_cpus=min_cpus,
         **grown,
         segment=_segment(slurm.segment, resources.nodes.min, gpus or resources.tasks_per_node),
         extra=slurm.sbatch_args,
@@ -115,10 +122,12 @@ def launch(definition: Definition, context: RunContext, point: Doc) -> Launch:
         after={},
         limits=context.limits,
         commit=context.commit,
+        code_changes=context.code.changes,
         first_checkpoint=spec.checkpoint.from_ if spec.checkpoint else "",
         container=container and _by_name(Container, container, runtime=container.effective_runtime),
         nodes=resources.nodes.min or 1,
         tasks_per_node=resources.tasks_per_node or resources.gpus_per_node or 1,
+        is_counted=spec.launcher == "torchrun" or not any(re.match("-n|--ntasks", each) for each in slurm.sbatch_args),
         srun_args=(*([f"--mpi={slurm.mpi}"] if slurm.mpi else []), *slurm.srun_args),
     )
 
@@ -140,8 +149,20 @@ def policy(definition: Definition) -> Policy:
         in_place=restart.in_place if restart.gives(Restart.in_place) else bool(checkpoint) and restart.via == "requeue",
         memory_increases=len(memory_amounts(spec)[1:]),
         gpu_hours=spec.budget.gpu_hours,
+        metrics=metrics_source(definition),
         liveness=spec.liveness and _by_name(Liveness, spec.liveness),
     )
+
+
+def total_steps(spec: JobSpec, params: Doc, user: str) -> int:
+    """Return the last step, or 0 if the spec does not say."""
+    return Metrics(fill_text(spec.metrics.data, {"user": user, **param_values(params)})).total if spec.metrics else 0
+
+
+def metrics_source(definition: Definition) -> MetricsSource:
+    given, rungs = definition.spec.metrics, definition.rungs
+    judged = rungs._asdict() if rungs else {}
+    return _by_name(MetricsSource, given or Metrics({}), is_live=bool(given or rungs), **judged)
 
 
 def _by_name(record: type[T], *blocks: Block, **computed: object) -> T:

@@ -71,6 +71,17 @@ class Score(NamedTuple):
     objective: str  # the metric or pattern by which it was read
     value: float | None = None
     problem: str = ""
+    source: str = ""  # a digest of where it was read, unless that is the default
+    rungs: tuple[object, ...] = ()
+
+
+class Input(NamedTuple):
+    """What a run took from one Job or Sweep that it comes after."""
+
+    name: str
+    version: str  # see plan/pipelines.py
+    folder: str = ""
+    values: Doc = {}  # of the placeholders that its spec uses
 
 
 class Tombstone(NamedTuple):
@@ -80,6 +91,7 @@ class Tombstone(NamedTuple):
     finished: float
     attempts: tuple[Attempt, ...] = ()
     score: Score | None = None
+    inputs: tuple[Input, ...] = ()
 
 
 class Run(NamedTuple):
@@ -100,6 +112,7 @@ class Run(NamedTuple):
     suspended: bool = False
     held: bool = False  # by a sweep that has stopped early
     purge: bool = False
+    early_stop: str = ""  # why its sweep has given up on it
     keep: bool | None = None  # overrides `retain`, either way
     epoch: int = 0  # attempts up to this number came before the last retry
 
@@ -107,8 +120,10 @@ class Run(NamedTuple):
     observed: int = 0
     checked: bool = False  # its folder has been searched for earlier work
     submission: Submission | None = None
+    inputs: tuple[Input, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     false_starts: tuple[FalseStart, ...] = ()
+    first_submitted: str = ""  # its first job's id, where that job made no attempt
     not_before: float = 0
     verdict: Verdict | None = None
     finished: float | None = None
@@ -126,6 +141,10 @@ class Run(NamedTuple):
     def job_id(self) -> str | None:
         """The scheduler's: of its submission, or else of its last attempt."""
         return (self.submission and self.submission.job_id) or (self.attempts[-1].job_id if self.attempts else None)
+
+    @property
+    def first_job_id(self) -> str:
+        return self.first_submitted or (self.attempts[0].job_id if self.attempts else self.job_id or "")
 
     @property
     def last_number(self) -> int:
@@ -173,7 +192,17 @@ class Run(NamedTuple):
         launch = (
             launch._replace(nodes=len(self.attempts[-1].nodes)) if self.attempts and self.attempts[-1].nodes else launch
         )
-        return launch._replace(after={name: f"<folder of {name}>" for name in self.after})
+        return self.with_inputs(launch)
+
+    def with_inputs(self, launch: Launch) -> Launch:
+        """Add what it takes from `after`. Until it has been submitted, each value is its name in angle brackets."""
+        if not self.inputs:
+            names = self.definition.spec.after_placeholders
+            return launch._replace(after_values={name: f"<{name}>" for name in names})
+        return launch._replace(
+            after={each.name: each.folder for each in self.inputs if each.folder},
+            after_values={name: value for each in self.inputs for name, value in each.values.items()},
+        )
 
     @property
     def written(self) -> JobSpec:
@@ -186,7 +215,12 @@ class Run(NamedTuple):
     @property
     def values(self) -> Doc:
         """The values of the placeholders that are the same for every attempt."""
-        return run_values(self.launch, Entry(self.id, self.job, params=self.params), self.folder)
+        entry = Entry(self.id, self.job, params=self.params, first_job_id=self.first_job_id)
+        return run_values(self.launch, entry, self.folder)
+
+    @property
+    def total_steps(self) -> int:
+        return resolve.total_steps(self.definition.spec, self.params, self.context.user)
 
     @property
     def after(self) -> list[str]:

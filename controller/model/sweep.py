@@ -14,6 +14,7 @@ from controller.protocol.phases import OVER, Phase
 from controller.protocol.values import text
 
 MOST_POINTS = 100_000
+LONGEST_SWEEP_NAME = 45  # leaves room in a trial's name for its digest
 _LONGEST_NAME = 63
 _UNSAFE = re.compile(r"[^a-z0-9]+")
 
@@ -22,6 +23,17 @@ class Best(NamedTuple):
     name: str
     params: Doc
     value: float
+
+
+class Following(NamedTuple):
+    """What a sweep with `checkpointsOf` knows of the run that it follows."""
+
+    run: str = ""
+    folder: str = ""
+    version: str = ""
+    seen: tuple[str, ...] = ()  # every complete checkpoint so far, oldest first
+    chosen: tuple[str, ...] = ()
+    is_complete: bool = False  # the run is over, and will write no more
 
 
 class Sweep(NamedTuple):
@@ -43,6 +55,7 @@ class Sweep(NamedTuple):
 
     observed: int = 0
     asked: tuple[Doc, ...] = ()  # the points that a search has chosen so far
+    following: Following = Following()
     phase: Phase = Phase.PENDING
     reason: str = ""
     message: str = ""
@@ -51,6 +64,15 @@ class Sweep(NamedTuple):
     @property
     def is_active(self) -> bool:
         return self.observed != self.generation or (self.phase not in OVER and self.phase is not Phase.SUSPENDED)
+
+    @property
+    def awaits_checkpoints(self) -> bool:
+        return self.spec.checkpoints_of is not None and not self.following.is_complete
+
+    @property
+    def is_polled(self) -> bool:
+        """Whether it can have something to do although none of its members has changed."""
+        return self.is_active and bool(self.awaits_checkpoints or self.spec.early_stop or self.spec.budget.gpu_hours)
 
     @property
     def target(self) -> Target:
@@ -77,7 +99,10 @@ def trial_name(sweep: str, point: Doc, spec: SweepSpec | None = None) -> str:
     """It depends on this point alone, so no other edit to the sweep can rename the trial."""
     name = spec.point_name(point) if spec else ""
     named = spec.points[name] if spec and name else {}
-    words = "-".join(filter(None, (name, *(f"{key}-{text(point[key])}" for key in sorted(point) if key not in named))))
+    parts = {key: f"{key}-{text(point[key])}" for key in sorted(point) if key not in named}
+    if spec and spec.checkpoints_of:
+        parts["checkpoint"] = str(point["checkpoint"]).rpartition("/")[2]
+    words = "-".join(filter(None, (name, *parts.values())))
     stem = f"{sweep}-{_UNSAFE.sub('-', words.lower())}".replace("--", "-").rstrip("-")
     mark = digest(sweep, point)
     # Where the params had to be cut, the digest alone must tell the trials apart.

@@ -11,6 +11,7 @@ _ROLES = {
     "agent": "launch.agent",
     "report-setup": "supervise.setup_script",
     "dispatch": "pools.local",
+    "inspect": "inspection",
     "pool": "pools.pool",
 }
 

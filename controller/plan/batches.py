@@ -74,7 +74,7 @@ def _arrays(trials: Sequence[Run], largest: int) -> list[tuple[Run, ...]]:
     for run in trials:
         names = run.definition.spec.placement_params
         placing = (text(run.params.get(name)) for name in names)
-        key = (run.definition.id, run.context, out_of_memory(run.attempts), *placing)
+        key = (run.definition.id, run.context, out_of_memory(run.attempts), repr(run.inputs), *placing)
         alike.setdefault(key, []).append(run)
     return [tuple(runs[at : at + largest]) for runs in alike.values() for at in range(0, len(runs), largest)]
 

@@ -125,10 +125,16 @@ def replace(
 
 def retried(run: Run, context: RunContext) -> Run:
     """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
-    fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None}
+    fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None, "inputs": ()}
     shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
     checked = run.checked and run.reason != Reason.FOLDER_TAKEN  # it must see for itself that the folder is free now
     return run.edited(context=context, epoch=run.last_number, checked=checked, **fresh, **shown)
+
+
+def requeued(run: Run, context: RunContext, now: float) -> Run:
+    """Return the run with its job asked to stop, after which it is submitted again."""
+    own = run.submission
+    return run.edited(context=context, submission=own and own._replace(stop_time=own.stop_time or now))
 
 
 def retired(run: Run) -> Run:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controller.model.definition import Target
 from controller.model.queue import QueueEntry
-from controller.model.run import Run, Submission, Tombstone
+from controller.model.run import Input, Run, Submission, Tombstone
 from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt
 from controller.protocol.shared_dir import SharedDir
@@ -16,6 +16,9 @@ class Records(NamedTuple):
     attempts: tuple[Attempt, ...] = ()
     tombstone: Tombstone | None = None
     other_owner: str = ""  # another workspace that has run in this folder, and still exists
+    # These two are read only for a run that the database does not know yet.
+    inputs: tuple[Input, ...] = ()
+    early_stop: str = ""
 
 
 class UntrackedJob(NamedTuple):

@@ -15,6 +15,9 @@ def judge(run: Run, policy: Policy) -> Verdict | None:
         return verdict
     if run.verdict:
         return run.verdict
+    if run.early_stop:
+        is_live = run.submission or run.open_attempt
+        return None if is_live else Verdict(Phase.EARLY_STOPPED, Reason.EARLY_STOPPED, run.early_stop)
     if verdict and run.attempts[-1].outcome is Outcome.CANCELLED and run.submission:
         return None  # only the runner's guess; the scheduler has yet to say
     return verdict or _too_many_false_starts(run, policy)

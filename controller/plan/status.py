@@ -33,7 +33,9 @@ def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
     if run.suspended:
         return Status(Phase.SUSPENDED, Reason.SUSPENDED, "ctl resume continues it")
     if run.held:
-        return Status(Phase.SUSPENDED, Reason.SWEEP_STOPPED, "its sweep is suspended, or has stopped early")
+        return Status(
+            Phase.SUSPENDED, Reason.SWEEP_STOPPED, "its sweep is suspended, has spent its budget, or has failed"
+        )
     if (hours := run.definition.spec.budget.gpu_hours) and budget.gpu_hours_left(
         run.attempts, resolve.policy(run.definition), now
     ) <= 0:
@@ -46,12 +48,14 @@ def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
 def obstacle(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
     if prerequisites.predecessor:
         return Status(Phase.PENDING, Reason.WAITING_FOR_OLD_RUN, f"run {prerequisites.predecessor} has yet to stop")
-    for name, phase in prerequisites.after:
+    any_end = {each.name for each in run.definition.spec.after if each.on == "Finished"}
+    awaited = [(name, phase) for name, phase in prerequisites.after if not (name in any_end and phase in OVER)]
+    for name, phase in awaited:
         if phase is None:
             return Status(Phase.PENDING, Reason.DEPENDENCY_MISSING, f"waits for {name}, which does not exist")
         if phase in OVER and phase is not Phase.SUCCEEDED:
             return Status(Phase.PENDING, Reason.DEPENDENCY_FAILED, f"waits for {name}, which is {phase}")
-    if unfinished := [name for name, phase in prerequisites.after if phase is not Phase.SUCCEEDED]:
+    if unfinished := [name for name, phase in awaited if phase is not Phase.SUCCEEDED]:
         return Status(Phase.PENDING, Reason.WAITING_FOR_JOBS, f"waits for {', '.join(unfinished)}")
     if run.not_before > now:
         return Status(Phase.PENDING, Reason.BACK_OFF, _last_failure(run))
@@ -62,7 +66,7 @@ def _submitted(run: Run, submission: Submission) -> Status:
     attempt = own_attempt(run, submission)
     running = attempt is not None and attempt.outcome is None
     if submission.stop_time is not None:
-        resting = Phase.SUSPENDED if run.suspended or run.held else Phase.QUEUED
+        resting = Phase.SUSPENDED if run.suspended or run.held else Phase.RUNNING if run.early_stop else Phase.QUEUED
         return Status(Phase.RUNNING if running else resting, Reason.STOPPING)
     if not submission.job_id and not attempt:
         doubt = f"{submission.reason}; looking for the job before trying again" if submission.reason else ""

@@ -13,7 +13,7 @@ _IDLE_SECONDS = 180.0  # a slurmctld that was killed can miss a job's end, and l
 def is_unwanted(run: Run, submission: Submission, queue_entry: QueueEntry | None, now: float) -> bool:
     if _is_stuck(submission, now):
         return True
-    if not run.current or run.suspended or run.held or submission.work != run.definition.work:
+    if not run.current or run.suspended or run.held or run.early_stop or submission.work != run.definition.work:
         return not run.verdict or submission.is_waiting
     # Only what is seen waiting now is replaced. By the last that we knew, it may long have been running.
     if queue_entry is None or not queue_entry.is_live or not submission.is_waiting or run.open_attempt:

@@ -172,4 +172,5 @@ def _cancelled(run: Run, message: str) -> Run:
 
 
 def _release(run: Run) -> Run:
-    return run._replace(submission=None)
+    unused_id = run.submission.job_id if run.submission and not run.attempts else ""
+    return run._replace(submission=None, first_submitted=run.first_submitted or unused_id)

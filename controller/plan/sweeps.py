@@ -1,15 +1,16 @@
 """A sweep's next step, from its trials."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.model.definition import digest
 from controller.model.run import Role, Run
 from controller.model.sweep import Best, Sweep, grid_points, pool_name, promoted_name, trial_name
-from controller.plan import edits, search
+from controller.plan import edits, ranking, search
 from controller.plan.edits import DesiredJob
+from controller.plan.ranking import Group
 from controller.plan.status import Status
 from controller.protocol.codec import Doc
 from controller.protocol.phases import OVER, WAITING_FOR_DEPENDENCY, Phase, Reason
@@ -30,45 +31,48 @@ class Members(NamedTuple):
         return cls(trials, others.get(Role.POOL), others.get(Role.PROMOTED))
 
 
-def loss(sweep: Sweep, run: Run) -> float | None:
-    """The trial's value, turned so that less is better. None can never win."""
-    goal = sweep.spec.objective
-    if run.phase is not Phase.SUCCEEDED or run.score is None or run.score.value is None or not goal:
-        return None
-    if run.score.objective != goal.key:  # collected before the objective was changed
-        return None
-    return -run.score.value if goal.goal == "maximize" else run.score.value
-
-
-def ranked(sweep: Sweep, trials: Sequence[Run]) -> list[Run]:
-    """Best first. A tie goes to the trial that finished first."""
-    scored = [
-        (value, run.finished or 0, run.position, run) for run in trials if (value := loss(sweep, run)) is not None
-    ]
-    return [each[-1] for each in sorted(scored, key=lambda each: each[:-1])]
-
-
 def is_adaptive(sweep: Sweep) -> bool:
     return sweep.spec.search.method != "grid" or bool(sweep.spec.search.patience)
 
 
 def points(sweep: Sweep) -> list[Doc]:
     """Return the points that should have a trial, after an edit."""
-    still_covered = filter(search.Space(sweep.spec).coordinates, sweep.asked)
-    chosen = still_covered if is_adaptive(sweep) else grid_points(sweep.spec)
-    return list(itertools.islice(chosen, sweep.spec.search.max_trials or None))
+    spec = sweep.spec
+    if is_adaptive(sweep):
+        chosen = with_repeats(sweep, still_asked(sweep))
+    elif spec.checkpoints_of:
+        chosen = [{"checkpoint": path, **point} for path in sweep.following.chosen for point in grid_points(spec)]
+    else:
+        chosen = list(itertools.islice(grid_points(spec), spec.search.max_trials or None))
+    return chosen[: spec.search.max_trials or None]
+
+
+def still_asked(sweep: Sweep) -> list[Doc]:
+    """Return the points that the search has chosen and that the sweep still covers."""
+    covered = filter(search.Space(sweep.spec.searched).coordinates, sweep.asked)
+    return list(itertools.islice(covered, _most_points(sweep)))
+
+
+def with_repeats(sweep: Sweep, asked: Sequence[Doc]) -> list[Doc]:
+    repeats = sweep.spec.repeats
+    return [{**point, **repeat} for point in asked for repeat in repeats]
+
+
+def _most_points(sweep: Sweep) -> int:
+    return (sweep.spec.search.max_trials or 1 << 30) // len(sweep.spec.repeats)
 
 
 def more_points(sweep: Sweep, trials: Sequence[Run]) -> list[Doc]:
-    if not is_adaptive(sweep) or sweep.suspended or failed_early(sweep, trials) or out_of_patience(sweep, trials):
+    """Return the points that a search chooses next."""
+    spec = sweep.spec
+    is_stopped = sweep.suspended or failed_early(sweep, trials) or any(run.held for run in trials)
+    if not is_adaptive(sweep) or is_stopped or out_of_patience(sweep, trials):
         return []
-    room = (sweep.spec.search.max_trials or 1 << 30) - len(sweep.asked)
-    if sweep.spec.search.learns_from_results:
-        room = min(room, (sweep.spec.max_parallel or _WINDOW) - sum(run.phase not in OVER for run in trials))
-    if room <= 0:
-        return []
-    results = {digest(run.point): loss(sweep, run) for run in trials}
-    return search.propose(sweep.spec, sweep.asked, results, room)
+    room = _most_points(sweep) - len(sweep.asked)
+    if spec.search.learns_from_results:
+        free = (spec.max_parallel or _WINDOW) - sum(run.phase not in OVER for run in trials)
+        room = min(room, math.ceil(free / len(spec.repeats)))
+    return search.propose(spec.searched, sweep.asked, ranking.search_results(spec, trials), room) if room > 0 else []
 
 
 def wanted_trials(sweep: Sweep, chosen: Sequence[Doc], first: int = 0) -> list[DesiredJob]:
@@ -90,35 +94,54 @@ def wanted_pool(sweep: Sweep) -> list[DesiredJob]:
 
 
 def wanted_promotion(sweep: Sweep, trials: Sequence[Run]) -> list[DesiredJob]:
-    if not sweep.promoted or any(run.phase not in OVER for run in trials) or not (order := ranked(sweep, trials)):
+    is_over = not sweep.awaits_checkpoints and all(run.phase in OVER for run in trials)
+    if not sweep.promoted or not is_over or not (order := ranking.ranked(sweep.spec, trials)):
         return []
-    point = {**order[0].point, **(sweep.spec.promote.params if sweep.spec.promote else {})}
+    point = {**order[0].trials[0].point, **(sweep.spec.promote.params if sweep.spec.promote else {})}
     return [DesiredJob(promoted_name(sweep.name), sweep.promoted, point=point, sweep=sweep.name, role=Role.PROMOTED)]
 
 
 def failed_early(sweep: Sweep, trials: Sequence[Run]) -> bool:
     first_failed = len(trials) >= FIRST_TRIALS and all(run.phase is Phase.FAILED for run in trials[:FIRST_TRIALS])
-    return first_failed and not sweep.persist and not any(run.phase is Phase.SUCCEEDED for run in trials)
+    # A submitit script waits for each of its tasks, which need have nothing in common.
+    is_scripted = sweep.trial.spec.python and sweep.trial.spec.python.submission
+    return (
+        first_failed
+        and not sweep.persist
+        and not is_scripted
+        and not any(run.phase is Phase.SUCCEEDED for run in trials)
+    )
 
 
 def out_of_patience(sweep: Sweep, trials: Sequence[Run]) -> bool:
     patience = sweep.spec.search.patience
-    if not patience or not (order := ranked(sweep, trials)):
+    if not patience or not (order := ranking.ranked(sweep.spec, trials)):
         return False
-    since = order[0].finished or 0
+    since = max(run.finished or 0 for run in order[0].trials)
     return bool(sum(run.phase in OVER and (run.finished or 0) > since for run in trials) >= patience)
 
 
-def steer(sweep: Sweep, members: Members) -> list[Run]:
-    """The members that must change: held or let go, kept or given up, and the pool started or released."""
-    hold = failed_early(sweep, members.trials)
+def budget_seconds(sweep: Sweep, members: Members, now: float) -> float:
+    """Return how long the sweep's budget lasts at the present rate: 0 once it is spent, and for ever with none."""
+    if not sweep.spec.budget.gpu_hours:
+        return math.inf
+    paying = filter(None, (*([members.pool] if members.pool else members.trials), members.promoted))
+    attempts = [attempt for run in paying for attempt in run.attempts]
+    left = sweep.spec.budget.gpu_hours - sum(attempt.gpu_hours(now) for attempt in attempts)
+    gpus = sum(attempt.gpus for attempt in attempts if attempt.outcome is None)
+    return 0 if left <= 0 else 3600 * left / gpus if gpus else math.inf
+
+
+def steer(sweep: Sweep, members: Members, now: float) -> list[Run]:
+    """Return the members that must change: held or let go, kept or given up, and the pool started or released."""
+    hold, is_stopped = failed_early(sweep, members.trials), sweep.suspended or not budget_seconds(sweep, members, now)
     keep = sweep.spec.retain and sweep.spec.retain.best
     intact = [run for run in members.trials if not run.collected] if keep else []
-    places = {run.id: place for place, run in enumerate(ranked(sweep, intact))}
+    places = {run.id: place for place, group in enumerate(ranking.ranked(sweep.spec, intact)) for run in _scored(group)}
     changed = []
     for run in filter(None, (*members.trials, members.promoted)):
         # After early failures, trials that have started run on. If one succeeds, so does the sweep.
-        held = run.phase not in OVER and (sweep.suspended or (hold and not edits.is_under_way(run)))
+        held = run.phase not in OVER and (is_stopped or (hold and not edits.is_under_way(run)))
         kept = places[run.id] < keep if keep and run.id in places else None
         if (held, kept) != (run.held, run.keep) and not run.collected:
             changed.append(run.edited(held=held, keep=kept))
@@ -132,11 +155,22 @@ def steer(sweep: Sweep, members: Members) -> list[Run]:
     return changed
 
 
-def conclude(sweep: Sweep, members: Members) -> Sweep:
-    order = ranked(sweep, members.trials)
-    best = Best(order[0].job, order[0].point, order[0].score.value or 0.0) if order and order[0].score else None
+def conclude(sweep: Sweep, members: Members, now: float) -> Sweep:
+    """Return the sweep with its status and its best trial."""
+    winner = next(iter(ranking.ranked(sweep.spec, members.trials)), None)
+    best = Best(_scored(winner)[0].job, winner.params, winner.mean) if winner else None
     phase, reason, message = _status(sweep, members, best)
+    if phase is Phase.SUSPENDED and not sweep.suspended and not budget_seconds(sweep, members, now):
+        hours = sweep.spec.budget.gpu_hours
+        reason, message = Reason.BUDGET_SPENT, f"its {hours:g} GPU-hours are spent; raise budget.gpuHours to go on"
+    if phase is Phase.SUCCEEDED and winner and winner.shortfall:
+        message += f", but {winner.shortfall}"
     return sweep._replace(phase=phase, reason=reason, message=message, best=best, observed=sweep.generation)
+
+
+def _scored(group: Group) -> list[Run]:
+
+    return [run for run in group.trials if run.phase is Phase.SUCCEEDED]
 
 
 def _needs_slots(run: Run) -> bool:
@@ -164,6 +198,11 @@ def _status(sweep: Sweep, members: Members, best: Best | None) -> Status:
         )
     if unfinished or (sweep.suspended and sweep.phase not in OVER):
         return Status(Phase.SUSPENDED, Reason.SUSPENDED)
+    if sweep.awaits_checkpoints and sweep.spec.checkpoints_of:
+        waiting_for = f"waits for checkpoints of {sweep.spec.checkpoints_of.job}"
+        return Status(Phase.RUNNING if counts else Phase.PENDING, Reason.WAITING_FOR_CHECKPOINTS, waiting_for)
+    if sweep.spec.checkpoints_of and not counts:
+        return Status(Phase.FAILED, Reason.NO_RESULT, f"{sweep.spec.checkpoints_of.job} ended with no checkpoint")
     if best and (promoted := members.promoted) and promoted.phase is not Phase.SUCCEEDED:
         phase = promoted.phase if promoted.phase in (*OVER, Phase.SUSPENDED) else Phase.RUNNING
         return Status(phase, Reason.PROMOTED, f"{promoted.job} is {promoted.phase}" + _because(promoted))
@@ -171,7 +210,11 @@ def _status(sweep: Sweep, members: Members, best: Best | None) -> Status:
 
 
 def _ending(sweep: Sweep, trials: list[Run], counts: Counter[Phase], best: Best | None) -> Status:
-    message = ", ".join(f"{counts[phase]} {phase.lower()}" for phase in Phase if counts[phase])
+    message = ", ".join(
+        f"{counts[phase]} {'stopped early' if phase is Phase.EARLY_STOPPED else phase.lower()}"
+        for phase in Phase
+        if counts[phase]
+    )
     if best:  # in a search, trials that fail are part of the answer
         reason = Reason.OUT_OF_PATIENCE if out_of_patience(sweep, trials) else Reason.SUCCEEDED
         return Status(Phase.SUCCEEDED, reason, f"{message}; best is {best.name} with {best.value:g}")
@@ -181,7 +224,9 @@ def _ending(sweep: Sweep, trials: list[Run], counts: Counter[Phase], best: Best 
         return Status(Phase.CANCELLED, Reason.CANCELLED, message)
     if sweep.spec.objective and trials and trials[0].score:
         return Status(
-            Phase.FAILED, Reason.NO_RESULT, f"no trial gave a value; {trials[0].job}: {trials[0].score.problem}"
+            Phase.FAILED,
+            Reason.NO_RESULT,
+            f"no trial gave a value; {trials[0].job}: {trials[0].score.problem or trials[0].message}",
         )
     return Status(Phase.SUCCEEDED, Reason.SUCCEEDED, message)
 

@@ -58,6 +58,7 @@ class Launch(NamedTuple):
     tracker: str = ""
     sweep: str = ""
     is_pool: bool = False
+    is_counted: bool = False  # the spec says how many tasks each node has, which sbatchArgs might otherwise
     limits: Limits = Limits()
     first_checkpoint: str = ""  # checkpoint.from
     after_values: Doc = {}  # of the placeholders that start with `after.`
@@ -168,6 +169,11 @@ class Order(NamedTuple):
 
     def entry(self, task: Optional[int]) -> Entry:
         return decode(Entry, self.entries[task or 0])
+
+
+def container_name(run_id: str, attempt: int) -> str:
+    """Return the name under which `ctl exec` joins an attempt's Pyxis container."""
+    return f"{run_id}-{attempt}"
 
 
 def run_params(launch: Launch, entry: Entry) -> Doc:

@@ -18,9 +18,10 @@ class Phase(Word):
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     CANCELLED = "Cancelled"
+    EARLY_STOPPED = "EarlyStopped"
 
 
-OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED})
+OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED, Phase.EARLY_STOPPED})
 
 
 class Reason(Word):
@@ -33,12 +34,14 @@ class Reason(Word):
     CANCELLED = "Cancelled"
     DEPENDENCY_FAILED = "DependencyFailed"
     DEPENDENCY_MISSING = "DependencyMissing"
+    EARLY_STOPPED = "EarlyStopped"
     FIRST_TRIALS_FAILED = "FirstTrialsFailed"
     FOLDER_TAKEN = "FolderTaken"
     INTERNAL_ERROR = "InternalError"
     LAUNCH_FAILURE = "LaunchFailure"
     MAX_GPUS = "MaxGpus"
     MAX_PARALLEL = "MaxParallel"
+    MISSING_INPUT = "MissingInput"
     NO_PROGRESS = "NoProgress"
     NO_RESULT = "NoResult"
     OUT_OF_PATIENCE = "OutOfPatience"
@@ -60,6 +63,7 @@ class Reason(Word):
     SWEEP_STOPPED = "SweepStopped"
     TRIALS_FAILED = "TrialsFailed"
     TWIN = "Twin"
+    WAITING_FOR_CHECKPOINTS = "WaitingForCheckpoints"
     WAITING_FOR_JOBS = "WaitingForJobs"
     WAITING_FOR_OLD_RUN = "WaitingForOldRun"
 

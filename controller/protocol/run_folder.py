@@ -7,6 +7,7 @@
 .ctl/holds/                  Checkpoints that other work needs. The controller writes; whoever removes any reads.
 .ctl/metrics.json            How far the program's metrics have been read. The runner and the controller both write.
 .ctl/early-stop.json         The controller's decision to stop a trial, kept here to outlast the database.
+.ctl/result.pickle           What a `python:` Job returned. Rank 0 writes it; only the user's own Python loads it.
 .ctl/init/                   Init files. The program writes them, and the runner removes them.
 """
 
@@ -42,6 +43,7 @@ class RunFolder:
         self.holds_dir = f"{self.path}/.ctl/holds"
         self.metrics_summary = f"{self.path}/.ctl/metrics.json"
         self.early_stop = f"{self.path}/.ctl/early-stop.json"
+        self.result = f"{self.path}/.ctl/result.pickle"
         self.tombstone = f"{root}/.ctl/tombstones/{run_id}"
         self._attempts = f"{self.path}/.ctl/attempts"
 

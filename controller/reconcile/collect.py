@@ -89,7 +89,9 @@ def _replace_with_tombstone(run: Run) -> bool:
     assert run.verdict and run.finished
     try:
         files.write_json(
-            run.folder.tombstone, encode(Tombstone(run.verdict, run.finished, run.attempts, run.score)), durable=True
+            run.folder.tombstone,
+            encode(Tombstone(run.verdict, run.finished, run.attempts, run.score, run.inputs)),
+            durable=True,
         )
         folders.throw_away(run.folder, run.context.shared_dir)
     except OSError as error:

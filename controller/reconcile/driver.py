@@ -97,7 +97,9 @@ class Driver:
             await controller.try_pass(acting=False)
         await notify.deliver(self._store)
 
-    async def drive(self, is_done: Callable[[], bool], timeout: float | None = None) -> bool:
+    async def drive(
+        self, is_done: Callable[[], bool], timeout: float | None = None, *, is_abandoned: Callable[[], bool] = bool
+    ) -> bool:
         """Reconcile, unless a service does, until `is_done` or the timeout. Returns whether it was done in time.
 
         `is_done` is asked whenever the store has been written to.
@@ -125,7 +127,7 @@ class Driver:
                         break
                     if is_news:
                         controller.note_news()
-                if time.monotonic() >= end:
+                if time.monotonic() >= end or is_abandoned():
                     return False
                 await asyncio.sleep(min(controller.pause(is_served), end - time.monotonic()))
         await notify.deliver(store)

@@ -12,6 +12,7 @@ from controller.protocol import files
 from controller.protocol.codec import decode
 from controller.protocol.run_folder import RunFolder
 from controller.protocol.shared_dir import SharedDir
+from controller.reconcile import what_ran
 from controller.store.store import Store
 
 _WORTH_LISTING = 20  # runs; beyond that, one listing is cheaper than a lookup for each
@@ -48,7 +49,14 @@ def read_records(run: Run, state: str) -> Records:
     tags = {each.token[:6] for each in (*attempts, *(tombstone.attempts if tombstone else ())) if each.token}
     is_shared = not folder.root.startswith(f"{state}/")
     owners = (workspace_of(SharedDir(folder.root, tag)) for tag in tags - {run.context.tag} if is_shared)
-    return Records(attempts, tombstone, next((each for each in owners if each and files.exists(f"{each}/ctl.db")), ""))
+    records = Records(
+        attempts, tombstone, next((each for each in owners if each and files.exists(f"{each}/ctl.db")), "")
+    )
+    if attempts and not run.checked and run.after and (what := what_ran.recorded(folder, attempts[-1].number)):
+        records = records._replace(inputs=what.inputs)
+    if attempts and not run.checked and run.sweep:
+        records = records._replace(early_stop=(files.read_json(folder.early_stop) or {}).get("reason", ""))
+    return records
 
 
 def is_same_project(old: Origin, new: Origin) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import sysconfig
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from controller.backends.script import start_script
 from controller.model import resolve
@@ -14,19 +14,19 @@ from controller.protocol import files
 from controller.protocol.codec import Doc, encode
 from controller.protocol.order import FORMAT, Entry, Order, read_order, write_order
 from controller.protocol.spool import SAVED_ENVIRONMENT
+from controller.reconcile.what_ran import WhatRan
 
-_PY_SPY = os.path.join(sysconfig.get_path("scripts"), "py-spy")
+PY_SPY = os.path.join(sysconfig.get_path("scripts"), "py-spy")
 
 
 def compose(
-    group: Group, submission: Submission, runner: str, after: Mapping[str, str], avoid: Sequence[str]
+    group: Group, submission: Submission, runner: str, avoid: Sequence[str], environment: dict[str, str]
 ) -> tuple[Order, Batch]:
-    """Touches nothing, so `ctl render` uses it too. The batch comes without its environment."""
+    """Return the order and the batch for some runs. It touches nothing, so `ctl render` uses it too."""
     run, token = group.runs[0], submission.token
     definition, context, shared_dir = run.definition, run.context, run.context.shared_dir
-    launch = resolve.launch(definition, context, run.params)._replace(
-        after=dict(after), sweep=run.sweep, py_spy=_PY_SPY
-    )
+    launch = run.with_inputs(resolve.launch(definition, context, run.params))
+    launch = launch._replace(sweep=run.sweep, py_spy=PY_SPY, what_ran=encode(WhatRan.of(run, environment)))
     if run.role is Role.POOL:
         command = ["bash", "-c", start_script(runner, *launch.command)]
         launch = launch._replace(command=command, is_pool=True, env={SAVED_ENVIRONMENT: context.environment})
@@ -41,7 +41,7 @@ def compose(
         order=shared_dir.order(token),
         output=shared_dir.output(token),
         directory=shared_dir.root,
-        environment={},
+        environment=environment,
         size=len(group.runs) if group.is_array else 0,
         throttle=group.throttle,
     )
@@ -90,4 +90,5 @@ def _entry(run: Run) -> Entry:
         outcomes,
         generation=run.generation,
         params=run.started_params,
+        first_job_id=run.first_submitted,
     )

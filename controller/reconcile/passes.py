@@ -1,6 +1,7 @@
 """One pass: read the store, observe, plan, commit, act, collect."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ from controller.model.sweep import promoted_name
 from controller.plan import runs as planner
 from controller.plan import status
 from controller.plan.observation import Observation, Prerequisites, Step
+from controller.plan.sweeps import Members, budget_seconds
 from controller.protocol.codec import Doc
 from controller.protocol.order import Policy
 from controller.protocol.phases import WAITING_FOR_DEPENDENCY, Phase, Reason
-from controller.reconcile import act, collect, sweeps
+from controller.reconcile import act, collect, holds, sweeps
 from controller.reconcile.cache import Cache
 from controller.reconcile.observe import Observer
 from controller.reconcile.submit import Submitter
@@ -67,6 +69,7 @@ class Pass:
             cache.refresh()
             has_garbage = collect.is_due(cache.store, self._world.now())
         revision = cache.revision
+        self._poll_sweeps()
         is_quiet = await self._is_as_last_time()
         if not is_quiet:
             await self._work()
@@ -77,6 +80,9 @@ class Pass:
             summary = self._summary()
         cache.tidy()
         return summary
+
+    def _poll_sweeps(self) -> None:
+        self._cache.changed_sweeps |= {name for name, sweep in self._cache.sweeps.items() if sweep.is_polled}
 
     async def _is_as_last_time(self) -> bool:
         """Return whether the last pass had nothing to plan, and neither the store nor the queue has changed since."""
@@ -99,6 +105,7 @@ class Pass:
         elif not observer.failures and not self._denied:
             cache.quiet_answers = observer.answers
         for _ in range(_ROUNDS):
+            self._poll_sweeps()  # the Job that one follows may just have ended
             again = [cache.runs[each] for each in sorted(await self._advance_sweeps() | self._unblocked())]
             if not again and not cache.changed_sweeps:
                 break
@@ -106,6 +113,14 @@ class Pass:
             await self._reconcile(again)
         await self._submit()
         await self._advance_sweeps()
+        try:
+            holds.update(cache)
+        except OSError as error:
+            log.warning("cannot protect the checkpoints that others need: %s; ctl will try again", error)
+        for name, sweep in cache.sweeps.items():
+            now = self._world.now()
+            if sweep.is_polled and 0 < (left := budget_seconds(sweep, Members.of(cache.members(name)), now)) < math.inf:
+                self._wakes[f"budget of {name}"] = now + left
 
     async def _reconcile(self, runs: list[Run]) -> None:
         runs = [run for run in runs if not self._is_elsewhere(run)]
@@ -195,6 +210,9 @@ class Pass:
         }
         names = {name for run in waiting for name in run.after}
         phases = {name: run.phase for name, run in self._cache.store.runs.current(names).items()} if names else {}
+        for name in names - phases.keys():
+            if sweep := self._cache.sweeps.get(name) or self._cache.store.sweeps.get(name):
+                phases[name] = Phase.PENDING if sweep.is_active or name in self._cache.changed_sweeps else sweep.phase
         # A sweep's winner is still to come, or may yet change, until the sweep has ended.
         phases |= {
             promoted_name(name): Phase.PENDING

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 
 from controller.backends.script import install_runner
 from controller.model.definition import Target
-from controller.model.errors import describe_os_error
+from controller.model.errors import CtlError, describe_os_error
 from controller.model.queue import Answer, Batch, Reply
-from controller.model.run import Event, Role, Run, Submission
+from controller.model.run import Event, Input, Role, Run, Submission
 from controller.plan import batches, nodes, quotas
 from controller.plan.batches import Group, SubmitLimit
 from controller.plan.status import Status
@@ -24,6 +24,7 @@ from controller.protocol.shared_dir import SharedDir, read_environment
 from controller.reconcile import orders
 from controller.reconcile.cache import Cache
 from controller.reconcile.folders import open_shared_dir
+from controller.reconcile.pipeline import Pipeline
 from controller.reconcile.world import World
 
 _WIDEST_WAVE = 128
@@ -48,6 +49,7 @@ class Submitter:
 
     async def submit(self) -> float | None:
         """Returns when to try again, if anything was held back by the scheduler."""
+        self._take_inputs()
         lines: dict[tuple[Target, str], list[str]] = {}
         over_quota = quotas.held_back(list(self._waiting.values()), self._cache.runs.values())
         for run in (run for run in self._waiting.values() if run.id not in over_quota):
@@ -65,6 +67,20 @@ class Submitter:
         return min(
             (gate.probe for _, line in lines if (gate := self._limits.get(line)) and gate.probe > now), default=None
         )
+
+    def _take_inputs(self) -> None:
+        """Give each run the values that it takes from `after`, and fail it if one cannot be had."""
+        pipeline, failed = Pipeline(self._cache.store), []
+        shared: dict[str, tuple[Input, ...]] = {}  # by definition, since a sweep's new trials all take the same
+        for run in [run for run in self._waiting.values() if run.after]:
+            key = run.id if run.attempts else run.definition.id
+            try:
+                shared[key] = shared.get(key) or pipeline.inputs(run)
+                self._waiting[run.id] = run._replace(inputs=shared[key])
+            except CtlError as error:
+                del self._waiting[run.id]
+                failed.append((self._stored[run.id], _failed(run, Reason.MISSING_INPUT, str(error), self._world.now())))
+        self._cache.commit(failed)
 
     async def _serve(self, target: Target, line: str, ids: list[str]) -> None:
         trials = sum(self._waiting[each].role is Role.TRIAL for each in ids)
@@ -181,21 +197,17 @@ class Submitter:
 
     def _prepare(self, group: Group, submission: Submission, avoid: list[str]) -> Batch:
         first = group.runs[0]
-        after = (
-            {name: run.folder.path for name, run in self._cache.store.runs.current(first.after).items()}
-            if first.after
-            else {}
-        )
-        order, batch = orders.compose(group, submission, self._runner(first.context.shared_dir), after, avoid)
+
         try:
             environment = self._environment(first.context.environment)
         except FileNotFoundError:
             raise ValueError("its saved environment is gone; ctl retry saves a new one") from None
+        order, batch = orders.compose(group, submission, self._runner(first.context.shared_dir), avoid, environment)
         for run in group.runs:
             if run.collected:  # and then retried
                 files.discard(run.folder.tombstone)
         orders.publish(order, batch)
-        return batch._replace(environment=environment)
+        return batch
 
     def _open(self, shared_dir: SharedDir) -> str:
         open_shared_dir(shared_dir, self._world.workspace.path)
@@ -224,6 +236,13 @@ def _submitting(run: Run, submission: Submission, task: int | None) -> Run:
     return run._replace(submission=own, phase=Phase.PENDING, reason=Reason.SUBMITTING, message="")
 
 
+def _failed(run: Run, reason: Reason, message: str, now: float) -> Run:
+    verdict = Verdict(Phase.FAILED, reason, message)
+    return run._replace(
+        submission=None, verdict=verdict, finished=now, phase=Phase.FAILED, reason=reason, message=message
+    )
+
+
 def _answered(run: Run, reply: Reply, now: float) -> Run:
     own = run.submission
     assert own
@@ -236,17 +255,6 @@ def _answered(run: Run, reply: Reply, now: float) -> Run:
             submission=own._replace(reason=reply.message, is_strange=reply.is_strange), collected=False, message=doubt
         )
     if reply.answer is Answer.REJECTED and own.shape == run.definition.shape:
-        verdict = Verdict(
-            Phase.FAILED,
-            Reason.REJECTED,
-            f"{'Slurm' if own.target.is_slurm else 'the back end'} rejected it: {reply.message}",
-        )
-        return run._replace(
-            submission=None,
-            verdict=verdict,
-            finished=now,
-            phase=Phase.FAILED,
-            reason=verdict.reason,
-            message=verdict.message,
-        )
+        who = "Slurm" if own.target.is_slurm else "the back end"
+        return _failed(run, Reason.REJECTED, f"{who} rejected it: {reply.message}", now)
     return run._replace(submission=None, reason="")

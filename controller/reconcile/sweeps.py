@@ -1,66 +1,71 @@
 """Carrying a sweep forward: read new results, choose new points, and make its members match."""
 
-import os
 from collections.abc import Sequence
 
 from controller.model.definition import Definition, RunContext
 from controller.model.run import Role, Run
-from controller.model.spec.sweep import Objective
-from controller.model.sweep import Sweep
-from controller.plan import edits, objective, sweeps
+from controller.model.sweep import Following, Sweep
+from controller.plan import early_stopping, edits, following, sweeps
 from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
 from controller.protocol import files
-from controller.protocol.phases import Phase
+from controller.protocol.codec import decode, encode
+from controller.protocol.phases import OVER, Phase
+from controller.reconcile import metrics
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.cache import Cache, Change
+from controller.reconcile.pipeline import checkpoints
 from controller.reconcile.world import World
 
 
 async def advance(world: World, cache: Cache, name: str) -> set[str]:
-    """Returns the runs that it made or changed. Reading and searching are slow, so they come before the transaction."""
+    """Take a sweep one step further, and return the runs that it made or changed.
+
+    Reading and searching are slow, so they come before the transaction.
+    """
     before, now = cache.sweep(name), world.now()
     if before is None:
         return set()
     cache.commit(_scores(before, cache.members(name)))
-    members, edited = Members.of(cache.members(name)), before.observed != before.generation
-    sweep = _recall(before) if before.observed == 0 else before
-    chosen = sweeps.points(sweep) if edited else []
-    if sweeps.is_adaptive(sweep):
-        sweep = sweep._replace(asked=tuple(chosen)) if edited else sweep
-    wanted = sweeps.wanted_trials(sweep, chosen) + sweeps.wanted_pool(sweep) if edited else []
-    # After an edit the trials do not yet match the points, so the search waits for the next round.
-    is_searching = sweeps.is_adaptive(sweep) and not (edited and chosen)
-    more = (
-        await world.in_background(sweeps.more_points, sweep, [] if edited else members.trials) if is_searching else []
-    )
-    if more:
-        wanted += sweeps.wanted_trials(sweep, more, first=len(sweep.asked))
+    stops = _early_stops(before, Members.of(cache.members(name)).trials)
+    cache.commit(stops)
+    sweep = _follow(cache, _recall(before) if before.observed == 0 else before, now)
+    is_edited = before.observed != before.generation or sweep.following.chosen != before.following.chosen
+    wanted = sweeps.wanted_trials(sweep, sweeps.points(sweep)) if is_edited else []
+    # After an edit the trials do not yet match the points, so a search waits for the next round.
+    is_undecided = bool(wanted) and sweeps.is_adaptive(sweep)
+    if sweeps.is_adaptive(sweep) and is_edited:
+        sweep = sweep._replace(asked=tuple(sweeps.still_asked(sweep)))
+    if sweeps.is_adaptive(sweep) and not is_undecided:
+        trials = [] if is_edited else Members.of(cache.members(name)).trials
+        more = await world.in_background(sweeps.more_points, sweep, trials)
+        first = len(sweep.asked) * len(sweep.spec.repeats)
+        wanted += sweeps.wanted_trials(sweep, sweeps.with_repeats(sweep, more), first)
         sweep = sweep._replace(asked=(*sweep.asked, *more))
-        files.write_json(_journal(sweep), {"asked": sweep.asked})
+    if (sweep.asked, sweep.following) != (before.asked, before.following):
+        files.write_json(_journal(sweep), {"asked": sweep.asked, "following": encode(sweep.following)})
     with cache.transaction():
         if cache.sweeps.get(name) != before:
             return set()
-        changed = _make(cache, sweep, wanted, now, retire_the_rest=edited)
+        changed = _make(cache, sweep, wanted + sweeps.wanted_pool(sweep) * is_edited, now, retire_the_rest=is_edited)
+        if not is_undecided:
+            changed |= _make(cache, sweep, sweeps.wanted_promotion(sweep, Members.of(cache.members(name)).trials), now)
         members = Members.of(cache.members(name))
-        undecided = edited and bool(chosen) and sweeps.is_adaptive(sweep)
-        if not undecided:
-            changed |= _make(cache, sweep, sweeps.wanted_promotion(sweep, members.trials), now)
-            members = Members.of(cache.members(name))
-        steered = sweeps.steer(sweep, members)
+        steered = sweeps.steer(sweep, members, now)
         cache.commit([(cache.runs[run.id], run) for run in steered])
         after = (
             sweep._replace(observed=sweep.generation, phase=Phase.PENDING)
-            if undecided
-            else sweeps.conclude(sweep, members)
+            if is_undecided
+            else sweeps.conclude(sweep, members, now)
         )
         if after != before:
             cache.commit_sweep(before, after)
-    if not undecided:
-        cache.changed_sweeps.discard(name)
-    else:
-        cache.changed_sweeps.add(name)
-    return changed | {run.id for run in steered}
+    (cache.changed_sweeps.add if is_undecided else cache.changed_sweeps.discard)(name)
+    return changed | {run.id for run in steered} | {run.id for _, run in stops}
+
+
+def forget_search(sweep: Sweep) -> None:
+    files.discard(_journal(sweep))
 
 
 def _make(
@@ -92,23 +97,41 @@ def _make(
 def _scores(sweep: Sweep, members: Sequence[Run]) -> list[Change]:
     if not (goal := sweep.spec.objective):
         return []
-    key = goal.key
-    unread = (run for run in members if run.phase is Phase.SUCCEEDED and run.role is not Role.POOL)
-    return [
-        (run, _scored(run, goal))
-        for run in unread
-        if not run.score or (run.score.objective != key and not run.collected)
+    ended = [
+        run for run in members if run.phase in (Phase.SUCCEEDED, Phase.EARLY_STOPPED) and run.role is not Role.POOL
     ]
+    marks = {key: metrics.source_mark(run) for key, run in {run.definition.id: run for run in ended}.items()}
+
+    def is_unread(run: Run) -> bool:
+        if run.score is None:
+            return True
+        return (run.score.objective, run.score.source) != (goal.key, marks[run.definition.id]) and not run.collected
+
+    return [(run, run._replace(score=metrics.score(run, goal))) for run in filter(is_unread, ended)]
 
 
-def _scored(run: Run, goal: Objective) -> Run:
-    by_log = bool(goal.log_matches)
-    path = run.folder.log(run.last_number) if by_log else f"{run.folder.path}/{objective.METRICS_FILE}"
-    # A score is read once, so a file system that stumbles must raise, and not pass for a missing file.
-    content = files.read_tail(path) if files.stamp(path) and os.path.isfile(path) else None
-    return run._replace(
-        score=objective.from_log(goal, content or "") if by_log else objective.from_metrics(goal, content)
-    )
+def _early_stops(sweep: Sweep, trials: Sequence[Run]) -> list[Change]:
+    if not sweep.spec.early_stop or sweep.observed != sweep.generation:
+        return []
+    live = {run.id: metrics.read(run) for run in trials if run.attempts and run.phase not in OVER}
+    rungs = {run.id: run.score.rungs for run in trials if run.score} | {key: each.rungs for key, each in live.items()}
+    reasons, changes = early_stopping.decide(sweep.spec, trials, rungs), list[Change]()
+    for run in (run for run in trials if run.id in reasons):
+        if not 0 < run.total_steps <= (live[run.id].step or 0):  # a trial at its last step is left to finish
+            files.write_json(run.folder.early_stop, {"reason": reasons[run.id]}, durable=True)
+            changes.append((run, run.edited(early_stop=reasons[run.id])))
+    return changes
+
+
+def _follow(cache: Cache, sweep: Sweep, now: float) -> Sweep:
+    rule = sweep.spec.checkpoints_of
+    if rule is None or (sweep.following.is_complete and sweep.observed == sweep.generation):
+        return sweep
+    run = cache.store.runs.current([rule.job]).get(rule.job)
+    if run is None:
+        return sweep
+    found = list(checkpoints(run).newest_first())[::-1]
+    return sweep._replace(following=following.follow(sweep.following, run, found, rule.every, now))
 
 
 def _journal(sweep: Sweep) -> str:
@@ -116,9 +139,7 @@ def _journal(sweep: Sweep) -> str:
 
 
 def _recall(sweep: Sweep) -> Sweep:
-    """A search that the database has forgotten goes on from the points that it had chosen."""
-    return sweep._replace(asked=tuple((files.read_json(_journal(sweep)) or {}).get("asked", ())))
-
-
-def forget_search(sweep: Sweep) -> None:
-    files.discard(_journal(sweep))
+    """Return a sweep that the database has forgotten, with the points and checkpoints that it had chosen."""
+    journal = files.read_json(_journal(sweep)) or {}
+    followed = decode(Following, journal.get("following", {})) if sweep.spec.checkpoints_of else Following()
+    return sweep._replace(asked=tuple(journal.get("asked", ())), following=followed)

@@ -92,7 +92,7 @@ def read(path: str) -> bytes:
 def project_root(folder: str) -> str:
     """The top of the git tree that holds the folder, or else where ctl was run."""
     while not os.path.exists(f"{folder}/.git"):
-        if folder == "/":
+        if folder == "/" or os.path.exists(f"{folder}/ctl.db"):  # a laptop's copy is no part of a tree around the state
             return os.getcwd()
         folder = os.path.dirname(folder)
     return folder

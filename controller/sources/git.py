@@ -73,6 +73,10 @@ class Repository:
         except GitError:
             raise GitError(f"{self.path} has no commit {ref}") from None
 
+    def own_file(self, name: str) -> str:
+        """Return the path of a file in the folder that git keeps for this repository and all its work trees."""
+        return os.path.normpath(os.path.join(self.path, self.run("rev-parse", "--git-common-dir").strip(), name))
+
     def paths(self, *arguments: str) -> list[str]:
         return list(filter(None, self.run(arguments[0], "-z", *arguments[1:]).split("\0")))
 

@@ -28,6 +28,7 @@ _PUT = f"""INSERT INTO runs (id, job, {", ".join(_CHANGING)}) VALUES (?, ?{", ?"
 # A run's id starts with its Job's name and a dash, so Jobs need no index of their own.
 _OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
                         WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
+_UNFINISHED = f"active OR (current AND phase NOT IN ('{Phase.SUCCEEDED}', '{Phase.EARLY_STOPPED}'))"
 _ROLES, _PHASES = {role.value: role for role in Role}, {phase.value: phase for phase in Phase}
 _MOST_CACHED = 20_000
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -65,8 +66,9 @@ class Runs:
     def failed_in(self, sweep: str) -> list[Run]:
         return self._where("sweep = ? AND current = 1 AND phase = ?", sweep, Phase.FAILED)
 
-    def page(self, sweep: str, phase: str, text: str, offset: int, limit: int) -> tuple[list[Run], int]:
-        where = "sweep = ? AND current = 1 AND role != 'pool' AND ? IN ('', phase) AND instr(job, ?)"
+    def page(self, sweep: str | None, phase: str, text: str, offset: int, limit: int) -> tuple[list[Run], int]:
+        """Return some of the Jobs that match, and how many do. With None for the sweep, trials of any can match."""
+        where = "sweep = coalesce(?, sweep) AND current = 1 AND role != 'pool' AND ? IN ('', phase) AND instr(job, ?)"
         total = self._db.query(f"SELECT count(*) FROM runs WHERE {where}", sweep, phase, text)[0][0]
         ids = f"SELECT id FROM runs WHERE {where} ORDER BY job LIMIT ? OFFSET ?"
         return self._where(f"id IN ({ids}) ORDER BY job", sweep, phase, text, limit, offset), total
@@ -80,13 +82,13 @@ class Runs:
 
     def unfinished(self) -> list[Run]:
         """Those that may yet start an attempt, with or without the user's help."""
-        return self._where("active OR (current AND phase != ?)", Phase.SUCCEEDED)
+        return self._where(_UNFINISHED)
 
     def awaited_names(self) -> set[str]:
         """Return the Jobs and Sweeps that an unfinished run comes after."""
-        sql = "SELECT DISTINCT definition FROM runs WHERE active OR (current AND phase != ?)"
+        sql = f"SELECT DISTINCT definition FROM runs WHERE {_UNFINISHED}"
         with self._db.transaction(write=False):
-            definitions = [self._document(Definition, key) for (key,) in self._db.query(sql, Phase.SUCCEEDED)]
+            definitions = [self._document(Definition, key) for (key,) in self._db.query(sql)]
         return {name for each in definitions for name in each.spec.after_names}
 
     def counts(self, sweep: str) -> Counter[str]:
@@ -96,6 +98,11 @@ class Runs:
     def names(self, prefix: str, limit: int) -> list[str]:
         sql = "SELECT job FROM runs WHERE id >= ? AND id < ? AND current ORDER BY sweep != '', job LIMIT ?"
         return [name for (name,) in self._db.query(sql, prefix, prefix + "~", limit)]
+
+    def names_ever(self, prefix: str) -> list[str]:
+        """Return the names of Jobs outside sweeps that start so, deleted ones included."""
+        sql = "SELECT DISTINCT job FROM runs WHERE id >= ? AND id < ? AND sweep = ''"
+        return [name for (name,) in self._db.query(sql, prefix, prefix + "~")]
 
     def put(self, runs: Sequence[Run], revision: int) -> None:
         definitions = {run.definition.id: run.definition for run in runs}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from controller.model.definition import Profile
+from controller.model.definition import Profile, Template
 from controller.model.errors import StoreError
 from controller.model.passes import LastPass
 from controller.model.run import Event, Run
@@ -17,7 +17,6 @@ from controller.protocol import files
 from controller.protocol.codec import decode, encode
 from controller.protocol.shared_dir import SharedDir
 from controller.store.database import Database
-from controller.store.locks import locked
 from controller.store.runs import Runs
 from controller.store.workspace import Workspace
 
@@ -88,6 +87,7 @@ class Store:
         self.runs = Runs(self.db)
         self.sweeps = Sweeps(self.db, "sweeps", Sweep)
         self.profiles = Named(self.db, "profiles", Profile)
+        self.templates = Named(self.db, "templates", Template)
         self.sources = Named(self.db, "sources", Source)
         if self.db.path and self.get("home") != workspace.path:
             self._settle_in()
@@ -104,7 +104,7 @@ class Store:
         if self._is_applying:
             yield
             return
-        with locked(self.workspace.apply_lock, patience=900, abandoned=600):
+        with self.workspace.lock(self.workspace.apply_lock):
             self._is_applying = True
             try:
                 yield

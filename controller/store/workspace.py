@@ -11,6 +11,7 @@ from controller.model.errors import CtlError
 from controller.protocol import files
 from controller.protocol.codec import Doc
 from controller.protocol.shared_dir import post_note
+from controller.store.locks import locked
 
 _CLOCK_SECONDS = 600.0
 
@@ -75,6 +76,10 @@ class Workspace:
     def command(self, *arguments: str) -> list[str]:
         """This ctl on this state folder, for a hook or a service, which has no PATH to speak of."""
         return [sys.executable, "-P", "-m", "controller", "--state", self.path, *arguments]
+
+    def lock(self, path: str) -> contextlib.AbstractContextManager[object]:
+        """Return a lock for slow work on files in this folder."""
+        return locked(path, patience=900, abandoned=600)
 
     def wake(self) -> None:
         post_note(self.inbox, "wake")

@@ -1,9 +1,10 @@
 """Objects as `-o json` and the HTTP API show them. These keys are public: add to them, and never change one."""
 
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from controller.model.definition import Profile
+from controller.model.definition import Profile, Template
 from controller.model.run import Event, Run
 from controller.model.source import Source
 from controller.model.spec.objects import API_VERSION
@@ -11,8 +12,12 @@ from controller.model.sweep import Sweep
 from controller.protocol.codec import Doc
 from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt
+from controller.reconcile.pipeline import Pipeline
 from controller.store.store import Store
-from controller.views.selection import Subject
+from controller.views import metrics
+
+if TYPE_CHECKING:
+    from controller.views.selection import Subject
 
 
 class Documents:
@@ -21,14 +26,22 @@ class Documents:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def document(self, subject: Subject) -> Doc:
-        if isinstance(subject, Run):
-            return _object("Job", subject.job, subject.definition.labels, subject.written.data, job_status(subject))
+    def document(self, subject: "Subject") -> Doc:
+        return self.documents([subject])[0]
+
+    def documents(self, subjects: Iterable["Subject"]) -> list[Doc]:
+        pipeline = Pipeline(self._store)
+        return [self._document(each, pipeline) for each in subjects]
+
+    def _document(self, subject: "Subject", pipeline: Pipeline) -> Doc:
+        if isinstance(subject, Source):
+            return _source(subject)
+        if isinstance(subject, Profile | Template):
+            return _object(type(subject).__name__, subject.name, subject.labels, subject.spec.data, {})
+        stale = {"stale": bool(pipeline.stale_because(subject))}
         if isinstance(subject, Sweep):
-            return _object("Sweep", subject.name, subject.labels, subject.spec.data, self.sweep_status(subject))
-        if isinstance(subject, Profile):
-            return _object("Profile", subject.name, subject.labels, subject.spec.data, {})
-        return _source(subject)
+            return _object("Sweep", subject.name, subject.labels, subject.spec.data, self.sweep_status(subject) | stale)
+        return _object("Job", subject.job, subject.definition.labels, subject.written.data, job_status(subject) | stale)
 
     def sweep_status(self, sweep: Sweep) -> Doc:
         counts = self._store.runs.counts(sweep.name)
@@ -45,6 +58,8 @@ class Documents:
 
 
 def job_status(run: Run) -> Doc:
+    latest = metrics.latest(run)
+    left = None if latest.seconds_left is None else round(latest.seconds_left)
     return {
         "phase": run.phase,
         "reason": run.reason,
@@ -58,7 +73,23 @@ def job_status(run: Run) -> Doc:
         "creationTime": timestamp(run.created),
         "completionTime": timestamp(run.finished),
         "collected": run.collected,
+        "metrics": latest.values,
+        "progress": {"step": latest.step, "total": latest.total, "secondsLeft": left},
+        "warnings": list(run.attempts[-1].warnings) if run.attempts else [],
         "attempts": list(map(_attempt, run.attempts)),
+    }
+
+
+def history_document(run: Run, changes: list[str]) -> Doc:
+    last = run.attempts[-1] if run.attempts else None
+    commit = (last and last.commit) or run.context.commit or None
+    dirty = last.dirty if last else bool(run.context.code.changes)
+    return job_status(run) | {
+        "current": run.current,
+        "params": run.params,
+        "commit": commit,
+        "dirty": dirty,
+        "changes": changes,
     }
 
 
@@ -70,6 +101,7 @@ def event_document(number: int, event: Event) -> Doc:
         "object": f"{event.kind}/{event.name}",
         "reason": event.reason,
         "message": event.message,
+        "actor": event.actor or None,
     }
 
 
@@ -102,6 +134,7 @@ def _object(kind: str, name: str, labels: Doc, spec: Doc, status: Doc) -> Doc:
 
 
 def _attempt(attempt: Attempt) -> Doc:
+    is_recorded = attempt.params is not None and bool(attempt.generation)  # runners of earlier releases kept less
     return {
         "number": attempt.number,
         "slurmJobId": attempt.job_id,
@@ -112,6 +145,11 @@ def _attempt(attempt: Attempt) -> Doc:
         "checkpoint": attempt.checkpoint,
         "outcome": attempt.outcome and attempt.outcome.value,
         "message": attempt.message,
+        "params": attempt.params,
+        "commit": attempt.commit or None,
+        "dirty": attempt.dirty if is_recorded else None,
+        "generation": attempt.generation or None,
+        "peakMemory": attempt.usage.peak_memory if attempt.usage else None,
     }
 
 

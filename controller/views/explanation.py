@@ -1,18 +1,22 @@
 """What a run is doing, what it has cost, and what ctl will do next."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from controller.model import resolve
 from controller.model.run import Run
+from controller.model.sweep import Sweep
 from controller.model.units import format_age
 from controller.plan import nodes, reasons
 from controller.plan.retention import collect_at
 from controller.protocol import files
 from controller.protocol.budget import Budget, budgets
 from controller.protocol.phases import BLOCKED_BY_DEPENDENCY, OVER, Phase, Reason
-from controller.protocol.records import ERRORS, Attempt, Outcome
+from controller.protocol.records import ERRORS, Attempt
 from controller.reconcile.driver import Driver
+from controller.reconcile.pipeline import Pipeline
 from controller.store.store import Store
+from controller.views import costs
 
 _LAST_LINES = 15
 
@@ -27,6 +31,9 @@ class Explanation(NamedTuple):
     failed_rank: int | None
     last_lines: list[str]
     avoided_nodes: list[str]
+    seconds: dict[str, float]  # by what the run was doing
+    granted: list[str]
+    waste: list[str]
 
 
 class Explainer:
@@ -53,18 +60,18 @@ class Explainer:
             gpu_hours=sum(each.gpus * ((each.end_time or now) - each.start_time) for each in run.attempts) / 3600,
             gpu_hours_lost=None
             if is_blind
-            else sum(each.gpus * _unsaved_seconds(each) for each in run.attempts) / 3600,
+            else sum(each.gpus * costs.unsaved_seconds(run, each) for each in run.attempts) / 3600,
             failed_rank=failed.failed_rank if failed else None,
             last_lines=_last_lines(run, failed) if failed else [],
             avoided_nodes=[] if run.phase in OVER else sorted(nodes.avoided(self._store.get("strikes", {}), now)),
+            seconds=costs.time_split(run, now),
+            granted=list(costs.granted(run)),
+            waste=list(costs.waste(run, now)),
         )
 
-
-def _unsaved_seconds(attempt: Attempt) -> float:
-    """From its last checkpoint, or its start, to an end that was not success."""
-    if attempt.end_time is None or attempt.outcome is Outcome.SUCCEEDED:
-        return 0
-    return max(0, attempt.end_time - (attempt.saved_time or attempt.start_time))
+    def stale(self, works: Iterable[Run | Sweep]) -> list[str]:
+        """Return why each is stale, or "" for one that is not."""
+        return list(map(Pipeline(self._store).stale_because, works))
 
 
 def _last_lines(run: Run, attempt: Attempt) -> list[str]:
@@ -76,6 +83,8 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
     """In words, and whether it takes a controller."""
     if run.phase in OVER:
         return _after_the_end(run, now)
+    if run.reason == Reason.BUDGET_SPENT:
+        return "nothing, until budget.gpuHours is raised", False
     if run.phase is Phase.SUSPENDED:
         return f"nothing, until ctl resume {'sweep/' + run.sweep if run.held else run.job}", False
     if run.reason == Reason.STOPPING:
@@ -95,7 +104,8 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
             and resolve.policy(run.definition).requeue
             and run.attempts[-1].outcome not in ERRORS
         )
-        return steps.get(run.reason, "ctl submits it as soon as it may"), not requeues
+        is_in_place = run.reason == Reason.RESTARTING and run.attempts[-1].restarts_in_place
+        return steps.get(run.reason, "ctl submits it as soon as it may"), not (requeues or is_in_place)
     if (attempt := run.open_attempt) is None:
         if reasons.never_starts(run.submission.reason):
             return "nothing: it can never start; edit the spec and apply it, and ctl replaces the queued job", False
@@ -105,7 +115,7 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
 
 def _while_running(run: Run, attempt: Attempt, now: float) -> str:
     policy = resolve.policy(run.definition)
-    limit = resolve.request(run.definition.spec, run.point, run.context.user).time
+    limit = attempt.time_limit or run.request.time
     if attempt.warned:
         return "ctl waits for the program to save and exit"
     if not limit:
@@ -125,8 +135,11 @@ def _while_running(run: Run, attempt: Attempt, now: float) -> str:
 def _after_the_end(run: Run, now: float) -> tuple[str, bool]:
     if run.collected:
         return "nothing; its folder has been collected", False
+    if not run.current:
+        return f"nothing; it is an earlier run, which ctl export {run.id} DIR can bring back", False
     steps = {
         Phase.SUCCEEDED: [],
+        Phase.EARLY_STOPPED: [],
         Phase.FAILED: [f"fix the spec and apply it; or fix something else, and ctl retry {run.job}"],
     }.get(run.phase, [f"ctl retry {run.job} continues it; ctl rerun {run.job} starts it anew"])
     if (due := collect_at(run)) is not None:

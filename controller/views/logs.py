@@ -18,6 +18,25 @@ def attempt_numbers(run: Run) -> list[int]:
     return run.folder.attempt_numbers()
 
 
+def chosen_attempt(run: Run, asked: int | None, *, previous: bool = False) -> int:
+    """Return the attempt that was asked for, which is the latest by default."""
+    numbers = attempt_numbers(run)
+    if (asked is not None and asked not in numbers) or (previous and len(numbers) < 2):
+        raise NotFound(f"job/{run.job} has no such attempt; it has made {len(numbers)}")
+    if not numbers:
+        why = ": ".join(filter(None, (run.reason if run.reason != run.phase else "", run.message)))
+        raise NotFound(f"job/{run.job} has not started: it is {run.phase}" + (f", {why}" if why else ""))
+    return asked or numbers[-2 if previous else -1]
+
+
+def all_logs(run: Run, attempt: int) -> dict[str, str]:
+    """Return an attempt's logs by their labels. torchrun gathers the output of a node's workers in one."""
+    launch = run.launch
+    if launch.launcher == "torchrun":
+        return {f"node {node}": run.folder.log(attempt, node) for node in range(launch.nodes)}
+    return {str(rank): run.folder.log(attempt, rank) for rank in range(launch.world_size)}
+
+
 def ranks(run: Run) -> int:
     return int(run.values["worldSize"])
 

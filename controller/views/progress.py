@@ -91,6 +91,8 @@ class Progress:
             "keep to its budget": sweep and sweep.spec.budget.gpu_hours,
             "restart after an interruption": not policy.requeue,
             "choose its next trials": sweep and sweep.spec.search.learns_from_results,
+            "stop trials early": sweep and sweep.spec.early_stop,
+            "follow the checkpoints": sweep and sweep.awaits_checkpoints,
             "promote its winner": sweep and sweep.promoted,
             "send notifications": definition.spec.notify or (sweep and sweep.notify),
             "be collected": retain.succeeded is not None or retain.failed is not None or (sweep and sweep.spec.retain),

@@ -1,29 +1,19 @@
-"""A sweep's leaderboard."""
+"""A sweep's leaderboard, and its winner."""
 
 import csv
 import io
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from controller.model.errors import CtlError
-from controller.model.run import Run
 from controller.model.spec.job import JobSpec
 from controller.model.spec.objects import API_VERSION
 from controller.model.sweep import Sweep
-from controller.plan.sweeps import Members, ranked
+from controller.plan import leaderboard
+from controller.plan.leaderboard import Row
 from controller.protocol.codec import Doc
-from controller.protocol.phases import Phase
 from controller.protocol.values import text
 from controller.store.store import Store
-
-
-class Row(NamedTuple):
-    rank: int | None  # None for a trial with no value
-    name: str
-    phase: str
-    value: float | None
-    params: Doc
-    problem: str
 
 
 class Results:
@@ -33,23 +23,30 @@ class Results:
         self._store = store
 
     def leaderboard(self, sweep: Sweep) -> list[Row]:
-        trials = Members.of(self._store.runs.of_sweep(sweep.name)).trials
-        places = {run.id: place for place, run in enumerate(ranked(sweep, trials), 1)}
-        rows = [_row(run, places.get(run.id)) for run in trials]
-        return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
+        return leaderboard.rows(sweep, self._store.runs.of_sweep(sweep.name))
 
 
 def param_names(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.params))
 
 
-def to_csv(rows: list[Row]) -> str:
-    names, out = param_names(rows), io.StringIO()
+def flat(rows: list[Row]) -> list[Doc]:
+    """Return the rows with a column for each param, as a spreadsheet or a data frame wants them."""
+    names, more = param_names(rows), ("spread", "count", "code")
+    return [
+        {"rank": row.rank, "name": row.name, "phase": str(row.phase), "value": row.value}
+        | {f"params.{name}": row.params.get(name) for name in names}
+        | {"problem": row.problem}
+        | {name: value for name, value in row.document().items() if name in more}
+        for row in rows
+    ]
+
+
+def to_csv(rows: list[Doc], header: Iterable[str] = ()) -> str:
+    names, out = list(dict.fromkeys(name for row in rows for name in row)) or list(header), io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["rank", "name", "phase", "value", *(f"params.{name}" for name in names), "problem"])
-    for row in rows:
-        cells = [row.rank, row.name, row.phase, row.value, *(row.params.get(name) for name in names), row.problem]
-        writer.writerow(_inert(text(cell)) for cell in cells)
+    writer.writerow(map(_inert, names))
+    writer.writerows([_inert(text(row.get(name))) for name in names] for row in rows)
     return out.getvalue()
 
 
@@ -59,18 +56,12 @@ def best_job(sweep: Sweep) -> Doc:
             f"sweep/{sweep.name} has " + ("no trial with a value" if sweep.spec.objective else "no objective")
         )
     template = sweep.spec.template.without(JobSpec.notify)
-    spec = template.replace(params={**template.params, **sweep.best.params}).data
+    spec = template.replace(params={**template.params, **sweep.spec.repeats[0], **sweep.best.params}).data
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"name": f"{sweep.name}-winner"}, "spec": spec}
 
 
-def _row(run: Run, place: int | None) -> Row:
-    score = run.score if run.phase is Phase.SUCCEEDED else None
-    problem = score.problem if score else run.message if run.phase in (Phase.FAILED, Phase.CANCELLED) else ""
-    return Row(place, run.job, run.phase, score.value if score else None, run.point, problem)
-
-
 def _inert(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula. A negative number is not one."""
+    """Return a cell that a spreadsheet will not run as a formula. A negative number is not one."""
     cell = cell.replace("\r", " ")
     is_number = re.fullmatch(r"-\d+(\.\d+)?([eE][-+]?\d+)?", cell)
     return f"'{cell}" if re.match(r"\s*[=+\-@]|\t", cell) and not is_number else cell

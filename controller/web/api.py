@@ -13,6 +13,7 @@ from starlette.routing import Route
 from controller.client.local import LocalClient
 from controller.manifests.writer import to_json
 from controller.model.errors import CtlError, NotFound
+from controller.plan.leaderboard import Row
 from controller.protocol.codec import Doc
 from controller.protocol.phases import Phase
 from controller.protocol.values import text
@@ -111,7 +112,7 @@ class Api:
             for row in self._board(request.path_params["name"], self._client.revision)
             if phase in (None, "", row.phase)
         ]
-        return {"items": [row._asdict() for row in rows[offset : offset + limit]], "total": len(rows)}
+        return {"items": [row.document() for row in rows[offset : offset + limit]], "total": len(rows)}
 
     def _plot(self, request: Request) -> Doc:
         """Every trial that has a value, best first, by column. Params are text, as typed."""
@@ -126,7 +127,7 @@ class Api:
         )
         return {"items": [documents.event_document(*each) for each in found.items()]}
 
-    def _leaderboard(self, name: str, revision: int) -> list[results.Row]:
+    def _leaderboard(self, name: str, revision: int) -> list[Row]:
         return self._client.results.leaderboard(self._client.selector.sweep_named(name))
 
 

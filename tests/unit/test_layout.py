@@ -10,7 +10,7 @@ import pytest
 from tests.support import REPOSITORY
 
 LAYERS = [
-    *("cli", "web", "client", "admin", "apply", "views", "reconcile"),
+    *("cli", "web", "client", "remote", "bridge", "admin", "apply", "views", "reconcile"),
     *("sources", "backends", "store", "manifests", "plan", "model", "node", "protocol"),
 ]
 
@@ -64,7 +64,8 @@ def test_no_front_end_sees_the_database_and_only_render_sees_the_nodes_code():
 def test_a_node_needs_only_the_standard_library():
     foreign = {(file, name[0]) for layer in ("node", "protocol") for file, name in imports(layer)}
     assert {each for each in foreign if each[1] not in {*sys.stdlib_module_names, "controller"}} == {
-        ("python_task.py", "submitit")
+        ("python_task.py", "submitit"),
+        ("python_task.py", "cloudpickle"),
     }
     for path in (*REPOSITORY.glob("controller/node/**/*.py"), *REPOSITORY.glob("controller/protocol/**/*.py")):
         assert "from controller" not in path.read_text(), (

@@ -8,6 +8,9 @@ from controller.model.sweep import trial_name
 from controller.node.pools.dispatcher import Dispatcher
 from controller.plan import objective, search
 from controller.protocol import slots
+from controller.protocol.metrics import summary
+from controller.protocol.order import MetricsSource
+from controller.protocol.run_folder import RunFolder
 from controller.protocol.slots import Need, Slots
 from controller.protocol.spool import Batch, Spool
 
@@ -65,11 +68,21 @@ def test_trials_names_are_valid_and_distinct():
         ('{"val.loss": true}', None, "val.loss is not a number: True"),
         ('{"val.loss": Infinity}', None, "val.loss is infinite"),
         ('{"loss": 1}', None, 'metrics.json has no "val.loss", only loss'),
-        (None, None, "it wrote no metrics.json"),
+        (None, None, "it wrote no metrics.json, or none that can be read"),
     ],
 )
-def test_reading_a_metric(content, value, problem):
-    assert objective.from_metrics(Objective({"metric": "val.loss"}), content)[1:] == (value, problem)
+def test_reading_a_metric(tmp_path, content, value, problem):
+    if content is not None:
+        (tmp_path / "metrics.json").write_text(content)
+    latest = summary.update(RunFolder(str(tmp_path.parent), tmp_path.name), MetricsSource(), 1, is_final=True).latest
+    assert objective.from_metrics(Objective({"metric": "val.loss"}), latest, "metrics.json")[1:3] == (value, problem)
+
+
+@pytest.mark.parametrize("spelling", ["nan", "NaN", "-nan", "inf", "-Infinity", "tensor(nan)", "None"])
+def test_a_training_that_has_diverged_is_not_scored_by_its_last_good_line(spelling):
+    goal = Objective({"logMatches": r"loss (?:tensor\()?([0-9.]+)"})
+    assert objective.from_log(goal, "loss 0.5\nloss 0.1\n").value == 0.1
+    assert objective.from_log(goal, f"loss 0.5\nloss 0.1\nloss {spelling}\n").value is None
 
 
 def test_a_trial_gets_all_its_slots_or_none():

@@ -48,7 +48,6 @@ def submission(batch: Batch, version: int) -> Doc:
         # sbatch works this out for itself. The daemon would take one task, on however many nodes.
         "tasks": (request.nodes or 1) * (request.tasks_per_node or 1),
         "cpus_per_task": request.cpus_per_task,
-        "minimum_cpus_per_node": request.min_cpus,
         "partition": request.partition or batch.environment.get("SBATCH_PARTITION"),
         "account": request.account or batch.environment.get("SBATCH_ACCOUNT"),
         "qos": request.qos or batch.environment.get("SBATCH_QOS"),

@@ -26,7 +26,6 @@ def request_arguments(request: Request) -> list[str]:
         "nodes": node_range(request),
         "ntasks-per-node": request.tasks_per_node,
         "cpus-per-task": request.cpus_per_task,
-        "mincpus": request.min_cpus,
         "gres" if request.gpu_option == "gres" else "gpus-per-node": gpus(request)
         and f"{'gpu:' * (request.gpu_option == 'gres')}{gpus(request)}",
         "mem": "" if memory is None else format_memory(memory) if memory else "0",

@@ -12,6 +12,7 @@ from enum import Enum, IntEnum
 from typing import Any, Generic, Self, TypeVar, overload
 
 from controller.protocol.codec import Doc, Wrapped
+from controller.protocol.values import is_as_typed
 
 T = TypeVar("T", covariant=True)
 
@@ -137,13 +138,16 @@ class Block(Wrapped):
         dropped = {field.key for field in fields}
         return type(self)({key: value for key, value in self.data.items() if key not in dropped})
 
-    def over(self, under: "Block") -> Self:
-        """Return this block laid over another: maps merge, anything else replaces, and a null removes."""
+    def over(self, under: "Block", *, deep: bool = False) -> Self:
+        """Return this block laid over another: maps merge, anything else replaces, and a null removes.
+
+        Only if `deep` do the maps inside the user's own data merge too, such as a param that is a map.
+        """
         fields = self.fields()
         groups = {field.group for field in fields.values() if field.group and self.gives(field)}
         merged = {key: value for key, value in under.data.items() if fields[key].group not in groups}
         for key, value in self.data.items():
-            merged[key] = None if value is None else _merged(fields[key].kind, merged.get(key) or {}, value)
+            merged[key] = None if value is None else _merged(fields[key].kind, merged.get(key) or {}, value, deep)
         return type(self)(merged)
 
     def without_nulls(self) -> Self:
@@ -153,10 +157,19 @@ class Block(Wrapped):
         return type(self)({key: _without_nulls(fields[key].kind, value) for key, value in given.items()})
 
 
-def _merged(kind: Kind[Any], under: Any, over: Any) -> Any:
+def merged_data(under: Any, over: Any) -> Any:
+    """Return plain data laid over other data, with maps merged at every depth."""
+    if not all(isinstance(each, dict) and not is_as_typed(each) for each in (under, over)):
+        return over
+    return under | {key: merged_data(under.get(key), value) for key, value in over.items()}
+
+
+def _merged(kind: Kind[Any], under: Any, over: Any, deep: bool) -> Any:
     if kind.block:
-        return kind.block(over).over(kind.block(under)).data
-    return {**under, **over} if kind.keys else over
+        return kind.block(over).over(kind.block(under), deep=deep).data
+    if not kind.keys:
+        return over
+    return merged_data(under, over) if deep else {**under, **over}
 
 
 def _without_nulls(kind: Kind[Any], value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Self
 from controller.model.spec import kinds as k
 from controller.model.spec.fields import POLICY, WHAT_RUNS, WHERE_IT_RUNS, Block, Field, Stage
 from controller.model.spec.placement import Numa, Resources, Secret, Slurm
-from controller.model.spec.policy import Budget, Checkpoint, Liveness, Notify, Restart, Retain
+from controller.model.spec.policy import Budget, Checkpoint, Liveness, Metrics, Notify, Restart, Retain
 from controller.model.spec.program import Code, Container, Python
 from controller.protocol.codec import Doc
 from controller.protocol.values import fill_text, param_values, placeholders
@@ -100,6 +100,15 @@ class Defaults(Block):
     singleton = Field(
         k.TEXT, "Of the Jobs that give the same name here, only one is in the queue at a time.", edit=POLICY
     )
+    on_stale = Field(
+        k.one_of("Mark", "Rerun"),
+        "What happens when a Job or Sweep in `after` is replaced or continued. Default: `Mark`.",
+        edit=POLICY,
+    )
+    metrics = Field(k.optional(k.block(Metrics)), "Where the program writes its metrics.", edit=POLICY)
+    tracker = Field(
+        k.one_of("wandb"), "Set this tracker's variables, so that a restart continues one curve.", edit=WHERE_IT_RUNS
+    )
     retain = Field(k.block(Retain), "What to collect. Default: keep everything.", edit=POLICY)
     notify = Field(k.optional(k.block(Notify)), "Post to a webhook.", edit=POLICY)
 
@@ -132,6 +141,10 @@ class Program(Block):
 
 
 class JobSpec(Defaults, Program):
+    extends = Field(
+        k.one_or_more(k.NAME),
+        "Templates or Jobs to lay this spec over; later ones win. Maps merge, lists replace, and null removes.",
+    )
     profile = Field(k.NAME, "A Profile to lay over the detected one.", edit=WHERE_IT_RUNS)
     after = Field(
         k.one_or_more(k.DEPENDENCY),
@@ -154,6 +167,11 @@ class JobSpec(Defaults, Program):
     @property
     def after_names(self) -> list[str]:
         return [each.name for each in self.after]
+
+    @functools.cached_property
+    def after_placeholders(self) -> list[str]:
+        used = (name.removeprefix("...") for _, name in placeholders(self.data)) if self.after else ()
+        return sorted({name for name in used if name.startswith("after.")})
 
     @property
     def effective_launcher(self) -> str:

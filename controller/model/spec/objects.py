@@ -27,6 +27,13 @@ class Job(Header):
     spec = Field(k.block(JobSpec), "What runs, where, and what happens when it stops.", required=True)
 
 
+class Template(Header):
+    """Part of a Job's spec, for others to extend. It never runs."""
+
+    kind = Field(k.one_of("Template"), "Its kind.", required=True)
+    spec = Field(k.block(JobSpec), "Any fields of a Job.", required=True)
+
+
 class Profile(Header):
     """Defaults for one cluster or kind of machine."""
 
@@ -41,4 +48,4 @@ class Sweep(Header):
     spec = Field(k.block(SweepSpec), "The template, and the points at which to run it.", required=True)
 
 
-KINDS: dict[str, type[Header]] = {"Job": Job, "Sweep": Sweep, "Profile": Profile}
+KINDS: dict[str, type[Header]] = {"Job": Job, "Sweep": Sweep, "Template": Template, "Profile": Profile}

@@ -110,6 +110,22 @@ class Liveness(Block):
     )
 
 
+class Metrics(Block):
+    file = Field(
+        k.TEXT,
+        "A glob, from the run folder, of JSON lines, CSV or TensorBoard event files. Default: `metrics.json`.",
+        default="metrics.json",
+        group="source",
+    )
+    log_matches = Field(
+        k.PATTERN,
+        "Or a regular expression for rank 0's log. Its named groups are the metrics; with none, it must span a dict.",
+        group="source",
+    )
+    step = Field(k.TEXT, "The metric that counts the steps. Default: `step`.", default="step")
+    total = Field(k.COUNT, "The last step, from which the time left is worked out.", filled_at=Stage.SUBMISSION)
+
+
 class Retain(Block):
     succeeded = Field(k.optional(k.DURATION), "How long after success the run folder goes. Default: never.")
     failed = Field(k.optional(k.DURATION), "How long after failure the run folder goes. Default: never.")

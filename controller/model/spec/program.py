@@ -8,7 +8,21 @@ class Python(Block):
     callable = Field(
         k.matching("[\\w.]+:[\\w.]+", "must look like package.module:name"),
         "`package.module:name`: a function, or a submitit-style class with `__call__` and `checkpoint()`.",
-        required=True,
+    )
+    submission = Field(
+        k.TEXT,
+        "Instead of `callable`: a file with a pickled submitit submission. `ctl submitit` writes these.",
+        filled_at=Stage.TASK,
+    )
+    folder = Field(k.TEXT, "With `submission`: submitit's folder, which may hold `%j`.", filled_at=Stage.TASK)
+    resume = Field(
+        k.matching("[\\w.]+", "must look like args.resume"),
+        "With `submission`: the attribute that is given the newest checkpoint at each start.",
+    )
+    parser = Field(
+        k.matching("[\\w.]+:[\\w.]+", "must look like package.module:name"),
+        "`package.module:name`: an `argparse` parser, or a function that returns one. Its defaults lie under `args`, "
+        "and all go as one namespace.",
     )
     args = Field(
         k.map_of(k.TEXT, k.DATA),
@@ -26,6 +40,7 @@ class Code(Block):
     ref = Field(k.TEXT, "A branch, tag or commit. Default: what is checked out.")
     sub_path = Field(k.TEXT, "Take only this folder, and make it the project root.", default=".")
     include = Field(k.one_or_more(k.TEXT), "Globs of extra files to take, which git need not know.")
+    untracked = Field(k.FLAG, "Also take the new files that git does not ignore, if they are under 1 MB each.")
     uncommitted = Field(
         k.one_of("include", "ignore", "refuse"),
         "What to do with changes to tracked files. Default: `include`, or `ignore` with a `ref`.",

@@ -1,6 +1,7 @@
 """A Sweep's spec."""
 
 import functools
+import itertools
 from fractions import Fraction
 from typing import Any
 
@@ -53,14 +54,33 @@ class Search(Block):
 
 
 class Objective(Block):
-    metric = Field(k.TEXT, "A key in the run folder's `metrics.json`. Dots reach into nested objects.")
+    metric = Field(k.TEXT, "One of the template's `metrics`; its last value counts. Dots reach into nested objects.")
     log_matches = Field(k.PATTERN, "Or a regular expression: its first group, at its last match in rank 0's log.")
     goal = Field(k.one_of("minimize", "maximize"), "Default: `minimize`.", default="minimize")
+    mean_over = Field(
+        k.one_or_more(k.PARAM),
+        "Params such as `seed`. Trials that differ only in these are ranked as one, by their mean.",
+    )
 
     @property
     def key(self) -> str:
         """A name for what is measured, by which a score is known to be of this objective."""
         return f"{self.metric} {self.log_matches}"
+
+
+class EarlyStop(Block):
+    method = Field(
+        k.one_of("asha", "median"),
+        "At each rung, `asha` (the default) lets the best 1 in `factor` go on, and `median` the better half.",
+        default="asha",
+    )
+    min_step = Field(k.ABOVE_ZERO, "The step of the first rung. Default: 1.", default=1)
+    factor = Field(k.TWO_OR_MORE, "Each rung's step is this many times the last one's. Default: 3.", default=3)
+
+
+class CheckpointsOf(Block):
+    job = Field(k.NAME, "The Job to follow. It needs a `checkpoint.path`.", required=True)
+    every = Field(k.POSITIVE, "Take one in this many, and the last. Default: each.", default=1)
 
 
 class Pool(Block):
@@ -90,6 +110,11 @@ class SweepSpec(Block):
     points = Field(
         k.POINTS, "Sets of params, each crossed with the grid. As a map, their names show in the trials' names."
     )
+    checkpoints_of = Field(
+        k.optional(k.block(CheckpointsOf)),
+        "A trial for each checkpoint of a Job as it appears, in `params.checkpoint`.",
+    )
+    early_stop = Field(k.optional(k.block(EarlyStop)), "Stop the trials that are behind. It needs a controller.")
     search = Field(k.block(Search), "How to choose among the points.")
     objective = Field(k.optional(k.block(Objective)), "What makes a trial the best.")
     max_parallel = Field(
@@ -108,6 +133,25 @@ class SweepSpec(Block):
         return {**self.grid, **{name: steps.values() for name, steps in self.ranges.items()}}
 
     @property
+    def mean_over(self) -> tuple[str, ...]:
+        return self.objective.mean_over if self.objective else ()
+
+    @property
+    def repeats(self) -> list[Doc]:
+        """Every combination of the params in `meanOver`."""
+        names = self.mean_over
+        return [dict(zip(names, each, strict=True)) for each in itertools.product(*map(self.axes.__getitem__, names))]
+
+    def without_repeats(self, point: Doc) -> Doc:
+        return {name: value for name, value in point.items() if name not in self.mean_over}
+
+    @property
+    def searched(self) -> "SweepSpec":
+        """The sweep without the params in `meanOver`, which a search does not choose: it runs them all."""
+        axes = {name: list(values) for name, values in self.without_repeats(self.axes).items()}
+        return self.replace(grid=axes, ranges=None, objective=None) if self.mean_over else self
+
+    @property
     def base_points(self) -> tuple[Doc, ...]:
         return tuple(self.points.values())
 
@@ -116,4 +160,5 @@ class SweepSpec(Block):
         if not isinstance(next(iter(self.points), 0), str):
             return ""
         own = {key: value for key, value in point.items() if key not in self.axes and key not in self.search.space}
+        own.pop("checkpoint" if self.checkpoints_of else "", None)
         return next((str(name) for name, each in self.points.items() if each == own), "")

@@ -15,6 +15,8 @@ from .messages import TaskPlacement
 
 RUNNER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))  # holds node/ and protocol/
 
+TASK_MARK = "CTL_TASK"  # tells the program's processes from those of ctl, which have the attempt's variables too
+
 _VARIABLES = {
     "CTL_JOB_NAME": "job.name",
     "CTL_RUN_ID": "run.id",
@@ -55,6 +57,7 @@ def task_command(
         changes.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     changes = {name: value for name, value in changes.items() if name not in launch.env}
     changes.update(_users_environment(launch, values, by_rank=True))
+    changes[TASK_MARK] = str(place.rank)
 
     argv = _python(launch.python, values, changes) if launch.python else _command(launch, policy, values, changes)
     under_torchrun = launch.launcher == "torchrun" and os.path.basename(argv[0]) != "torchrun"
@@ -71,7 +74,7 @@ def task_command(
 def mounts(launch: Launch, values: Values) -> list[str]:
     """The user's mounts, then the folders that the program and our own code need, each onto itself."""
     assert launch.container
-    ours = [values["run.dir"], launch.project, values["workingDir"], *launch.after.values(), RUNNER]
+    ours = [values["run.dir"], launch.project, values["workingDir"], *_input_folders(launch), RUNNER]
     wanted = [os.path.expanduser(fill(mount, values)) for mount in launch.container.mounts] + ours
     return list(dict.fromkeys(mount if ":" in mount else f"{mount}:{mount}" for mount in wanted))
 
@@ -79,15 +82,22 @@ def mounts(launch: Launch, values: Values) -> list[str]:
 def folders_read(launch: Launch, values: Values, folder: RunFolder) -> list[str]:
     """Return the folders in which a task will look for what other hosts have only just written."""
     checkpoint = values["checkpoint"]
-    written = [folder.attempt_dir(values["attempt"]), folder.init_dir, values["workingDir"], *launch.after.values()]
+    written = [folder.attempt_dir(values["attempt"]), folder.init_dir, values["workingDir"], *_input_folders(launch)]
     return [*written, *([checkpoint] if checkpoint else [])]
+
+
+def _input_folders(launch: Launch) -> list[str]:
+    results = (
+        os.path.dirname(path) for name, path in launch.after_values.items() if name.split(".")[2:] == ["results"]
+    )
+    return [*launch.after.values(), *filter(os.path.isabs, results)]
 
 
 def script_file(launch: Launch, values: Values) -> Optional[tuple[str, str]]:
     """Return the path and text of a `command` that is a script. As under sbatch, it is run from a file."""
     if not isinstance(launch.command, str):
         return None
-    return _script_path(values), shell.bind(launch.command, values)[0]
+    return _script_path(values), shell.bind(launch.command, {**values, **dict.fromkeys(RANK_NAMES, 0)})[0]
 
 
 def _script_path(values: Values) -> str:
@@ -104,6 +114,7 @@ def _users_environment(launch: Launch, values: Values, *, by_rank: bool) -> Chan
 
 def _rank_environment(launch: Launch, values: Values, place: TaskPlacement, hosts: list[str]) -> Changes:
     variables: Doc = {}
+
     address, port = (
         fill(launch.env.get(f"MASTER_{name.upper()}") or f"${{{{ master{name} }}}}", values)
         for name in ("Addr", "Port")

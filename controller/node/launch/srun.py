@@ -4,7 +4,7 @@ import os
 import re
 from typing import Optional
 
-from ...protocol.order import Launch
+from ...protocol.order import Launch, container_name
 from ...protocol.values import Values, fill
 from . import command
 
@@ -18,6 +18,13 @@ def srun_arguments(launch: Launch, values: Values) -> Optional[list[str]]:
     arguments = ["--kill-on-bad-exit=1", "--wait=0", "--export=ALL"]  # a site's WaitTime would kill the slower ranks
     if launch.launcher == "once":
         arguments += ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1"]
+    else:  # spelled out, since the job's own variables are not updated when it is edited in the queue
+        each = 1 if launch.launcher == "torchrun" else launch.tasks_per_node
+        is_shaped = any(re.match(r"-[nN]|--(ntasks|nodes)", argument) for argument in launch.srun_args)
+        if launch.is_counted and not is_shaped:
+            arguments += [f"--nodes={launch.nodes}", f"--ntasks={launch.nodes * each}", f"--ntasks-per-node={each}"]
+    if launch.launcher == "torchrun" and not launch.cpus_per_task:
+        arguments.append("--whole")
     if launch.cpus_per_task:  # not inherited on 22.05 and 23.02
         workers = launch.tasks_per_node if launch.launcher == "torchrun" else 1
         arguments.append(f"--cpus-per-task={launch.cpus_per_task * workers}")
@@ -30,11 +37,6 @@ def srun_arguments(launch: Launch, values: Values) -> Optional[list[str]]:
             f"--container-workdir={values['workingDir']}",
         ]
     return arguments
-
-
-def container_name(run_id: str, attempt: int) -> str:
-    """Return the name under which `ctl exec` joins an attempt's Pyxis container."""
-    return f"{run_id}-{attempt}"
 
 
 def overlapping_step(nodes: int, *arguments: str) -> tuple[list[str], dict[str, str]]:

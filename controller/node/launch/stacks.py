@@ -9,11 +9,15 @@ from ...protocol import procfs
 
 def dump(py_spy: str, pids: Iterable[int]) -> str:
     """Return the stacks of those that run Python, without pausing them, or why they cannot be had."""
-    pythons = [pid for pid in pids if "python" in procfs.read(f"/proc/{pid}/maps")]
+    pythons = list(filter(runs_python, pids))
     return (
         "".join(_dump_one(py_spy if os.path.exists(py_spy) else "py-spy", pid) for pid in pythons[:16])
         or "no Python is running\n"
     )
+
+
+def runs_python(pid: int) -> bool:
+    return "python" in procfs.read(f"/proc/{pid}/maps")
 
 
 def _dump_one(py_spy: str, pid: int) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ...protocol import files
 from ...protocol.checkpoints import Checkpoints
-from ...protocol.metrics import summary
+from ...protocol.metrics import reader, summary
 from ...protocol.timing import LEASE_SECONDS, LONGEST_POLL
 from ...protocol.values import Values, fill
 from ..launch.agent_group import AgentGroup
@@ -36,7 +36,7 @@ class Watcher:
         self._watchdog = Watchdog(self._signs_of_life, time.monotonic())
         self._deferred: deque[Callable[[], None]] = deque()
         self._done_at = dict.fromkeys(("tidy", "metrics", "usage"), time.monotonic())
-        self._rungs = 0
+        self._judged: object = 0  # what early stopping last had to go by
         longest = _EARLY_STOP_SECONDS if assignment.policy.metrics.judged_by else LONGEST_POLL
         self._lease = Poller(self.check, shortest=0.5, longest=longest)
         self._chores = Poller(self._do_chores, shortest=0.5, longest=1)
@@ -88,14 +88,20 @@ class Watcher:
         if policy.metrics.is_live and self._is_due(
             "metrics", _EARLY_STOP_SECONDS / 2 if policy.metrics.judged_by else _METRICS_SECONDS
         ):
-            rungs = len(summary.update(assignment.folder, policy.metrics, assignment.attempt.number).rungs)
-            if rungs != self._rungs:
-                self._rungs = rungs
-                assignment.notify()
+            self._read_metrics()
         if self._is_due("usage", _USAGE_SECONDS):
             assignment.publish()
         if self._is_due("tidy", _TIDY_SECONDS) and not self.is_superseded:
             self.tidy(in_use=True)
+
+    def _read_metrics(self) -> None:
+        """Update the summary, and tell the controller of a new rung. It alone can find one in TensorBoard's files."""
+        folder, source = self._assignment.folder, self._assignment.policy.metrics
+        read = summary.update(folder, source, self._assignment.attempt.number)
+        unread = reader.paths_of(folder, source) if source.judged_by and read.source is None else []
+        if (judged := len(read.rungs) or list(map(files.stamp, unread)) or 0) != self._judged:
+            self._judged = judged
+            self._assignment.notify()
 
     def _do_deferred(self) -> None:
         while self._deferred:

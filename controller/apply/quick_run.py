@@ -1,0 +1,253 @@
+"""`ctl run`: a Job or a Sweep from a command line."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from controller.apply.applier import Applied, Applier
+from controller.apply.apply_plan import Options
+from controller.apply.steering import Steering
+from controller.manifests import reader
+from controller.manifests.writer import to_json
+from controller.model.definition import Origin, Template
+from controller.model.errors import CtlError, NotFound, Refused
+from controller.model.run import Run
+from controller.model.spec.fields import merged_data
+from controller.model.spec.job import JobSpec
+from controller.model.spec.objects import API_VERSION
+from controller.model.spec.sweep import SweepSpec
+from controller.model.sweep import LONGEST_SWEEP_NAME, Sweep
+from controller.plan import edits
+from controller.protocol import files
+from controller.protocol.codec import Doc
+from controller.protocol.phases import OVER, Phase
+from controller.protocol.values import param_values
+from controller.reconcile.driver import Driver
+from controller.reconcile.pipeline import Pipeline, checkpoints
+from controller.sources.folder import SpecFile, project_root
+from controller.sources.git import GitError, Repository
+from controller.store.store import Store
+from controller.views.selection import Selector, reference
+
+_MEMORY_FIELDS = ("memory", "memoryPerGpu", "memoryPerCpu")
+
+
+class QuickRun(NamedTuple):
+    name: str = ""
+    command: Sequence[str] = ()
+    settings: Sequence[str] = ()  # PATH=VALUE
+    grid: Sequence[str] = ()  # NAME=A,B or NAME=FIRST..LAST
+    base: str = ""
+    at: str = ""
+    in_place: bool = False
+    one_node: bool = False  # --gpus was given
+
+
+class QuickRunner:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._selector = Selector(store)
+
+    def spec_file(self, asked: QuickRun) -> tuple[Doc, SpecFile]:
+        """Return the document that the command line stands for, and the same as a file to apply."""
+        spec, origin, stem = self._base(asked)
+        for setting in asked.grid:
+            spec = _with_axis(spec if "template" in spec else {"template": spec}, setting)
+        for setting in asked.settings:
+            spec = with_setting(spec, setting)
+        job = spec.get("template", spec)
+        if asked.command:
+            job.pop("python", None)
+            job["command"] = _with_params(asked.command, spec)
+        if asked.one_node and job.get("resources", {}).get("nodes", 1) != 1:
+            raise CtlError("--gpus is for one node; with more, use --gpus-per-node")
+        _place(job, origin, asked)
+        name, kind = (
+            asked.name or self.free_name(stem or _stem(asked.command)),
+            "Sweep" if "template" in spec else "Job",
+        )
+        document = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        return document, SpecFile("", to_json(document, None).encode(), origin)
+
+    def run(self, asked: QuickRun, options: Options) -> Applied:
+        """Apply it, and see that it is a new run although the spec may be the same, since the code may not be."""
+        Driver(self._store).refresh(fresh_for=0)
+        with self._store.applying():
+            document, file = self.spec_file(asked)
+            name, began = document["metadata"]["name"], self._store.workspace.now()
+            present = Pipeline(self._store).find(name)
+            if present and not options.choice and any(map(edits.is_under_way, self._runs(present))):
+                remedy = (
+                    "add --restart (stop, and start anew) or --keep-run (same folder and checkpoints), or choose "
+                    "another name"
+                )
+                raise CtlError(f"{reference(present)} is under way; {remedy}")
+            applied = Applier(self._store).apply([file], options)
+            work = Pipeline(self._store).find(name)
+            assert work
+            verb = _renewal(present, work, options.choice, began)
+            if verb is None:
+                return applied
+            steered = Steering(self._store).perform(verb, [reference(work)])
+        change = applied.changes[0]._replace(verb="continued" if options.choice == edits.KEEP_RUN else "rerun")
+        return applied._replace(changes=[change, *applied.changes[1:]], notes=steered.notes, revision=steered.revision)
+
+    def _runs(self, work: Run | Sweep) -> list[Run]:
+        return [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
+
+    def _base(self, asked: QuickRun) -> tuple[Doc, Origin, str]:
+        """Return the spec to start from, its project, and a stem for the name."""
+        here, source = Origin(project_root(os.getcwd())), asked.base or ("" if asked.command else asked.name)
+        if asked.at and not asked.base:
+            raise CtlError("--at needs --from, to say whose checkpoint it is")
+        if not source:
+            if not asked.command:
+                raise CtlError("give a command after --, or --from")
+            return {}, here, ""
+        if source.lower().endswith((".yaml", ".yml", ".json")) or os.path.isfile(source):
+            return self._from_file(source, asked)
+        found = self._selector.select([source], run_ids=True).subjects[0]
+        if not isinstance(found, Run | Sweep | Template):
+            raise CtlError(f"{reference(found)} is not a Job, a Sweep or a Template")
+        if asked.at and not isinstance(found, Run):
+            raise CtlError(f"--at needs a Job, and {source} is not one")
+        origin = Origin(found.origin.project) if found.origin.project and not found.origin.source else here
+        if isinstance(found, Run):
+            spec = found.written.without(JobSpec.suspend)
+            return _copy((_branched(spec, found, asked.at) if asked.at else spec).data), origin, found.job
+        data = {"extends": [found.name]} if isinstance(found, Template) else found.spec.without(SweepSpec.suspend).data
+        if isinstance(found, Template):
+            data = self._merged(data, origin)
+        return _copy(data), origin, found.name
+
+    def _merged(self, spec: Doc, origin: Origin) -> Doc:
+        """Return a spec with `extends` merged. It is a copy, so a later edit of the Template leaves this run alone."""
+        document = {"kind": "Template", "metadata": {"name": "ctl-run"}, "spec": spec}
+        catalog = Applier(self._store).validate([SpecFile("", to_json(document).encode(), origin)])
+        return catalog.entries[0].manifest.spec
+
+    def _from_file(self, path: str, asked: QuickRun) -> tuple[Doc, Origin, str]:
+        applier = Applier(self._store)
+        entries = applier.validate(applier.gather([path])).entries
+        found = [each for each in entries if each.manifest.kind in ("Job", "Sweep") and not each.stored] or entries
+        if len(found) != 1 or asked.at or found[0].manifest.kind == "Profile":
+            raise Refused([f"{path}: --from needs a file with one Job, Sweep or Template, and --at an applied Job"])
+        return _copy(found[0].manifest.spec), Origin(found[0].origin.project), found[0].name
+
+    def free_name(self, words: str) -> str:
+        """Return a name that starts with these words and has never been used."""
+        stem = re.sub(r"[^a-z0-9]+", "-", words.lower())[: LONGEST_SWEEP_NAME - 6].strip("-") or "run"
+        taken = {*self._store.runs.names_ever(stem), *self._store.sweeps.names(), *self._store.templates.all()}
+        numbers = (name.removeprefix(f"{stem}-") for name in taken if name.startswith(f"{stem}-"))
+        return f"{stem}-{max((int(each) for each in numbers if each.isdecimal()), default=0) + 1}"
+
+
+def with_setting(spec: Doc, setting: str) -> Doc:
+    """Return a Job's or a Sweep's spec with `PATH=VALUE` set. In a Sweep, a Job's field goes to the template."""
+    path, equals, value = setting.partition("=")
+    parts = path.removeprefix("spec.").split(".")
+    if not equals or not all(parts):
+        raise CtlError(f"--set {setting}: write PATH=VALUE, as in params.lr=1e-4")
+    if "template" in spec and parts[0] not in SweepSpec.fields():
+        parts = ["template", *parts]
+    if parts[-1] in _MEMORY_FIELDS and parts[-2:-1] == ["resources"]:
+        job = spec.get("template", spec)
+        job["resources"] = {key: each for key, each in job.get("resources", {}).items() if key not in _MEMORY_FIELDS}
+    change = _value(value)
+    for part in reversed(parts):
+        change = {part: change}
+    return dict(merged_data(spec, change))
+
+
+def _value(typed: str) -> Any:
+    """Return a value as YAML would read it if it is a list, a map or quoted, and otherwise as it is typed."""
+    if not typed.startswith(("[", "{", '"', "'")):
+        return reader.scalar(typed) if typed else ""
+    documents, problems = reader.read("--set", f"value: {typed}".encode(errors="surrogateescape"))
+    if problems:
+        raise CtlError(f"{typed}: {problems[0].message}")
+    return documents[0].data["value"]
+
+
+def _with_axis(spec: Doc, setting: str) -> Doc:
+    name, equals, values = setting.partition("=")
+    if not equals or not values:
+        raise CtlError(f"--grid {setting}: write NAME=A,B,C or NAME=FIRST..LAST")
+    for field in ("grid", "ranges"):
+        spec.get(field, {}).pop(name, None)
+    if ends := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", values):
+        return dict(merged_data(spec, {"ranges": {name: {"from": int(ends[1]), "to": int(ends[2])}}}))
+    listed = _value(values) if values.startswith("[") else list(map(_value, values.split(",")))
+    return dict(merged_data(spec, {"grid": {name: listed}}))
+
+
+def _with_params(command: Sequence[str], spec: Doc) -> list[str]:
+    """Return the command with each `{NAME}` of a param made a placeholder. Other braces stay as they are."""
+    parts = (
+        spec.get("template", spec).get("params"),
+        spec.get("grid"),
+        spec.get("ranges"),
+        spec.get("search", {}).get("space"),
+    )
+    known = {name for part in parts for name in param_values(part or {})}
+    return [
+        re.sub(
+            r"(?<![${])\{([\w.-]+)\}",
+            lambda match: f"${{{{ params.{match[1]} }}}}" if f"params.{match[1]}" in known else match[0],
+            word,
+        )
+        for word in command
+    ]
+
+
+def _place(job: Doc, origin: Origin, asked: QuickRun) -> None:
+    """Give the Job the present folder if it has a command from there, and a snapshot if that is in a git tree."""
+    folder = os.path.relpath(os.getcwd(), origin.project)
+    if asked.command and not asked.base and folder != ".":
+        job.setdefault("workingDir", folder)
+    if asked.in_place:
+        job["code"] = None
+    elif "code" not in job and os.path.exists(f"{origin.project}/.git"):
+        try:
+            Repository(origin.project).commit("HEAD")
+        except GitError:
+            raise CtlError(f"{origin.project} has no commit yet; make one, or add --in-place") from None
+        job["code"] = {"untracked": True}
+
+
+def _branched(spec: JobSpec, run: Run, at: str) -> JobSpec:
+    found = [each.path for each in checkpoints(run).newest_first()]
+    path = next((each for each in found if at in (each, os.path.basename(each))), files.absolute(at, run.folder.path))
+    if not files.exists(path):
+        known = ", ".join(map(os.path.basename, found[:5])) or "none"
+        raise NotFound(f"job/{run.job} has no checkpoint {at}; its newest: {known}")
+    if not (rules := run.definition.spec.checkpoint) or not rules.path or os.path.isabs(os.path.expanduser(rules.path)):
+        raise CtlError(
+            f"job/{run.job} needs a checkpoint.path inside its run folder, or a branch would overwrite its checkpoints"
+        )
+    return spec.replace(checkpoint={**(spec.checkpoint.data if spec.checkpoint else {}), "from": path})
+
+
+def _renewal(before: Run | Sweep | None, work: Run | Sweep, choice: str, began: float) -> Any:
+    """Return the verb that makes the applied work start afresh or go on with new code, if the apply has not."""
+    if isinstance(work, Sweep):
+        is_old = isinstance(before, Sweep) and before.trial.work == work.trial.work
+    elif isinstance(before, Run) and before.id == work.id:
+        is_old = before.definition.work == work.definition.work
+    else:
+        is_old = work.created < began or bool(work.folder.attempt_numbers())
+    if not is_old:
+        return None
+    if choice != edits.KEEP_RUN or work.phase is Phase.SUCCEEDED:
+        return Steering.rerun
+    return Steering.retry if work.phase in OVER else Steering.renew_code
+
+
+def _stem(command: Sequence[str]) -> str:
+    program = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
+    return os.path.splitext(os.path.basename(program))[0]
+
+
+def _copy(data: Any) -> Any:
+    return {key: _copy(value) for key, value in data.items()} if isinstance(data, dict) else data
