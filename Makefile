@@ -25,10 +25,11 @@ docs: .venv/developing ## rewrite the references that are made from the code
 sim: .venv/developing ## 10,000 seeds of simulated faults
 	$(BIN)/python -m tests.sim
 
-chaos: .venv/developing ## ten minutes of real faults on real Slurm; not as root
+chaos: .venv/developing ## ten minutes of real faults on real Slurm and the model of NFS; needs root
 	$(BIN)/python -m tests.chaos
 
-bench: .venv/developing ## ctl beside submitit and bare Slurm
+bench: .venv/developing ## ctl beside submitit, HyperQueue and bare Slurm; needs root, and what .ci/run installs
+	$(BIN)/pip install --quiet hyperqueue
 	$(BIN)/python -m tests.bench
 
 .venv/installed: pyproject.toml

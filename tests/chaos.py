@@ -1,4 +1,4 @@
-"""`make chaos`: 100 checkpointing Jobs and a sweep on real Slurm, while everything prerequisites them fails.
+"""`make chaos`: checkpointing Jobs and a sweep on real Slurm and the model of NFS, while everything around them fails.
 
 The programs' own journals are the judge. See docs/promises.md.
 """
@@ -16,8 +16,8 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support import is_alive, until
-from tests.support.cluster import Cluster
-from tests.support.project import CHECKPOINT, Project, read_journal, worker
+from tests.support.cluster import NODES, NetfsCluster
+from tests.support.project import CHECKPOINT, read_journal, worker
 
 STEPS = 90
 
@@ -33,6 +33,7 @@ class Chaos:
         end = time.monotonic() + seconds
         kinds = [self.preempt] * 3 + [self.kill_runner] * 3 + [self.kill_controller, self.fail_node] * 2
         kinds += [self.freeze_slurmctld, self.kill_slurmctld, self.stop_slurmdbd]
+        kinds += [self.kill_node, self.stall, self.skew] * 2
         while time.monotonic() < end:
             time.sleep(self.random.uniform(2, 10))
             self.mend(time.monotonic())
@@ -40,6 +41,12 @@ class Chaos:
                 self.faults[fault.__name__] += 1
         self.mend(float("inf"))
         self._resume_nodes()
+
+    def is_calm(self):
+        if self._service.poll() is not None:  # it stood down for the one on the other head node, which is dead
+            self._service = self.project.start("serve", "--interval", 10)
+        self._resume_nodes()
+        return not self.project.store().runs.any_active()
 
     def mend(self, now):
         for what, (when, how) in sorted(self._mendings.items(), key=lambda each: each[0] != "slurmctld"):
@@ -69,6 +76,19 @@ class Chaos:
             self._resume_nodes,
         )
 
+    def kill_node(self):
+        """Slurm learns of it only when the node comes back."""
+        node = self.random.choice(NODES)
+        return self._break("dead node", lambda: self.cluster.kill(node), lambda: self.cluster.start(node))
+
+    def stall(self):
+        self.cluster.netfs("stall", self.random.choice(["all", "head1", *NODES]), self.random.randint(5, 40))
+        return True
+
+    def skew(self):
+        self.cluster.netfs("skew", self.random.choice(["head1", "head2", *NODES]), self.random.choice([-120, 0, 120]))
+        return True
+
     def kill_runner(self):
         starts = [
             each for path in self.project.state.glob("runs/*/journal") for each in read_journal(path, "start")[-1:]
@@ -83,6 +103,7 @@ class Chaos:
     def kill_controller(self):
         def restart():
             self._service.wait()
+            self.project.host = self.cluster.on(self.random.choice(["head1", "head2"]))
             self._service = self.project.start("serve", "--interval", 10)
 
         return self._break("controller", self._service.kill, restart)
@@ -116,12 +137,13 @@ class Chaos:
         return True
 
 
-def submit_work(project, seed):
+def submit_work(project, seed, jobs, witness):
     choose = random.Random(seed).choice
 
     def spec(*more):
         restart = {"nodeFailures": "unlimited", "backoff": "2s", "via": choose(["requeue", "requeue", "resubmit"])}
-        command = worker("--steps", STEPS, "--pace", 1, *more)
+        restart |= {"errors": 3}
+        command = worker("--steps", STEPS, "--pace", 1, "--witness", witness, "--crash-on", choose([0, 1, 2]), *more)
         return {
             "command": command,
             "checkpoint": CHECKPOINT,
@@ -129,9 +151,9 @@ def submit_work(project, seed):
             "slurm": {"partition": choose(["requeue", "cancel", "abrupt"])},
         }
 
-    for number in range(100):
+    for number in range(jobs):
         project.job(f"j{number}", **spec())
-    project.sweep("s", template=spec("--tag", "${{ params.x }}"), grid={"x": list(range(20))})
+    project.sweep("s", template=spec("--tag", "${{ params.x }}"), grid={"x": list(range(jobs // 5))})
     project.apply()
 
 
@@ -146,33 +168,39 @@ def judge(project):
     return {
         "lost": [f"{run.job} ({run.phase}: {run.message})" for run in runs if run.phase != "Succeeded"],
         "run twice at once": [job for job, events in journals.items() if events["overlap"]],
+        "run again after success": [run.job for run in runs if _started_after_success(run, entries[run.job])],
         "falsely Succeeded": [run.job for run in runs if run.phase == "Succeeded" and not journals[run.job]["finish"]],
         "init files left": list(map(str, project.state.glob("runs/*/.ctl/init/*"))),
     }
+
+
+def _started_after_success(run, journal):
+    successes = [each.number for each in run.attempts if each.outcome == "Succeeded"]
+    return bool(successes) and any(each["attempt"] > successes[0] for each in journal)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--jobs", type=int, default=100)
     args = parser.parse_args()
-    if os.geteuid() == 0:
-        sys.exit("run this as an unprivileged user, as ctl would be")
     folder = Path(tempfile.mkdtemp(prefix="ctl-chaos-"))
-    cluster = Cluster(accounting=True, requeue_delay=20)
-    project = Project(folder, cluster.env)
+    cluster = NetfsCluster(accounting=True, requeue_delay=20)
+    project = cluster.project(folder)
     print(f"seed {args.seed}, in {folder}", flush=True)
     try:
-        submit_work(project, args.seed)
+        submit_work(project, args.seed, args.jobs, folder)
         chaos = Chaos(cluster, project, args.seed)
         chaos.rage(args.seconds)
         print(f"faults: {dict(chaos.faults)}", flush=True)
         with contextlib.suppress(AssertionError):  # what has not settled by then counts as lost
-            until(lambda: time.sleep(2) or not project.store().runs.any_active(), 1200)
+            until(lambda: time.sleep(2) or chaos.is_calm(), 1200)
         findings = judge(project)
     finally:
         project.close()
         shutil.copytree(cluster.dir / "log", folder / "slurm-logs")
+        shutil.copytree(project.path, folder / "project", symlinks=True)
         cluster.close()
     for name, found in findings.items():
         print(f"{name}: {len(found)}", *found[:10])

@@ -1,9 +1,12 @@
 """`make docs`: the two references that are made from the code."""
 
+import dataclasses
 import inspect
+import re
 
 import click
 
+import controller
 from controller.cli.main import ctl
 from controller.manifests import reference
 from controller.model.spec.job import Defaults
@@ -13,8 +16,9 @@ from tests.support import REPOSITORY
 NOTE = "<!-- Made from the code by `make docs`. -->"
 
 
-def is_shown(param):
-    return isinstance(param, click.Option) and param.name != "state"
+def is_shown(parameter):
+    is_common = parameter.name in ("state", "context", "help")
+    return isinstance(parameter, click.Option) and not is_common and not parameter.hidden
 
 
 def commands(group=ctl, context=None):
@@ -40,7 +44,8 @@ def cli_page():
 
 {NOTE}
 
-Name a thing as `KIND NAME`, `KIND/NAME` or just `NAME`. Every command that uses the state folder takes `--state DIR`.
+Name a thing as `KIND NAME`, `KIND/NAME` or just `NAME`. Every command that uses the state folder takes `--state DIR`,
+and `--context NAME` runs it [on a cluster, over ssh](laptop.md).
 Errors go to standard error, and the exit code is 1, or 2 for a mistake on the command line."""
     return "\n\n".join([head, *commands()]) + "\n"
 
@@ -59,12 +64,40 @@ def fields_page():
         "These are the fields of `spec`. `ctl explain job.spec.checkpoint` shows the same in a terminal."
     ]
     for kind, model in KINDS.items():
+        if kind == "Template":
+            parts.append(f"## {kind}\n\n{model.__doc__} It takes any field of a Job.")
+            continue
         rows = field_rows(reference.find(f"{kind}.spec").block)
         parts.append("\n".join([f"## {kind}", "", model.__doc__, "", "| Field | |", "|---|---|", *rows]))
     return "\n\n".join(parts) + "\n"
 
 
-PAGES = {REPOSITORY / "docs/commands.md": cli_page, REPOSITORY / "docs/fields.md": fields_page}
+def python_page():
+    """The page's own text stays. What follows its heading "Reference" is made here."""
+    page = (REPOSITORY / "docs/python.md").read_text().partition("## Reference")[0]
+    parts = [f"{page}## Reference\n\n{NOTE}", f"### Client\n\n{inspect.getdoc(controller.Client)}"]
+    for name, method in vars(controller.Client).items():
+        if not name.startswith("_"):
+            signature = re.sub(r"\(self,? ?", "(", str(inspect.signature(method)))
+            parts.append(f"`{name}{_plain(signature)}`  \n{inspect.getdoc(method)}")
+    for kind in (getattr(controller, name) for name in controller.__all__):
+        if dataclasses.is_dataclass(kind):
+            fields = (
+                f"`{each.name}: {_plain(inspect.formatannotation(each.type))}`" for each in dataclasses.fields(kind)
+            )
+            parts.append(f"### {kind.__name__}\n\n{kind.__doc__}\n\n{', '.join(fields)}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _plain(annotation):
+    return re.sub(r"\b(controller\.client\.objects|collections\.abc|typing)\.", "", annotation)
+
+
+PAGES = {
+    REPOSITORY / "docs/commands.md": cli_page,
+    REPOSITORY / "docs/fields.md": fields_page,
+    REPOSITORY / "docs/python.md": python_page,
+}
 
 if __name__ == "__main__":
     for path, make in PAGES.items():

@@ -67,8 +67,11 @@ class Runs:
         return self._where("sweep = ? AND current = 1 AND phase = ?", sweep, Phase.FAILED)
 
     def page(self, sweep: str | None, phase: str, text: str, offset: int, limit: int) -> tuple[list[Run], int]:
-        """Return some of the Jobs that match, and how many do. With None for the sweep, trials of any can match."""
+        """Return some of the Jobs that match, and how many do.
+        With None for the sweep, any Job can match, and so can any trial if a phase or a text is sought.
+        """
         where = "sweep = coalesce(?, sweep) AND current = 1 AND role != 'pool' AND ? IN ('', phase) AND instr(job, ?)"
+        where += " AND role != 'trial'" if sweep is None and not phase and not text else ""
         total = self._db.query(f"SELECT count(*) FROM runs WHERE {where}", sweep, phase, text)[0][0]
         ids = f"SELECT id FROM runs WHERE {where} ORDER BY job LIMIT ? OFFSET ?"
         return self._where(f"id IN ({ids}) ORDER BY job", sweep, phase, text, limit, offset), total

@@ -69,6 +69,12 @@ class Explainer:
             waste=list(costs.waste(run, now)),
         )
 
+    def predecessors(self, work: Run | Sweep) -> list[str]:
+        """Return what it comes after or follows, each as `job/NAME` or `sweep/NAME`."""
+        followed = [work.spec.checkpoints_of.job] if isinstance(work, Sweep) and work.spec.checkpoints_of else []
+        names = work.after if isinstance(work, Run) else work.trial.spec.after_names
+        return list(map(Pipeline(self._store).reference, [*names, *followed]))
+
     def stale(self, works: Iterable[Run | Sweep]) -> list[str]:
         """Return why each is stale, or "" for one that is not."""
         return list(map(Pipeline(self._store).stale_because, works))

@@ -13,11 +13,14 @@ from starlette.routing import Route
 from controller.client.local import LocalClient
 from controller.manifests.writer import to_json
 from controller.model.errors import CtlError, NotFound
+from controller.model.run import Run
+from controller.model.sweep import promoted_name
 from controller.plan.leaderboard import Row
+from controller.protocol import files
 from controller.protocol.codec import Doc
 from controller.protocol.phases import Phase
 from controller.protocol.values import text
-from controller.views import documents, logs, results
+from controller.views import costs, documents, logs, metrics, results
 
 _MOST_ITEMS = 1000
 _MOST_BYTES = 1 << 20
@@ -26,6 +29,7 @@ _MOST_BYTES = 1 << 20
 class Api:
     def __init__(self, client: LocalClient) -> None:
         self._client = client
+        self._curves = metrics.CurveCache()
         self._board = functools.lru_cache(maxsize=2)(self._leaderboard)
 
     def routes(self) -> list[Route]:
@@ -34,6 +38,8 @@ class Api:
             "jobs": self._jobs,
             "jobs/{name}": self._job,
             "jobs/{name}/logs": self._logs,
+            "jobs/{name}/metrics": self._metrics,
+            "jobs/{name}/history": self._history,
             "sweeps": self._sweeps,
             "sweeps/{name}": self._sweep,
             "sweeps/{name}/results": self._results,
@@ -59,14 +65,24 @@ class Api:
         if query.get("phase", "") not in ("", *Phase):
             raise CtlError(f"phase must be one of {', '.join(Phase)}")
         runs, total = self._client.selector.page(
-            query.get("sweep", ""), query.get("phase", ""), query.get("q", ""), offset, limit
+            None if query.get("sweep") == "*" else query.get("sweep", ""),
+            query.get("phase", ""),
+            query.get("q", ""),
+            offset,
+            limit,
         )
-        return {"items": [self._client.documents.document(run) for run in runs], "total": total}
+        return {"items": self._client.documents.documents(runs), "total": total}
 
     def _job(self, request: Request) -> Doc:
-        run = self._client.selector.job_named(request.path_params["name"])
+        run = self._run(request)
         told = self._client.explainer.explain(run)
+        spans = costs.timeline(run, self._client.workspace.now())
         details = {
+            "after": self._client.explainer.predecessors(run),
+            "staleBecause": self._client.explainer.stale([run])[0] or None,
+            "seconds": told.seconds,
+            "granted": told.granted,
+            "timeline": [each._asdict() for each in spans if each.end > each.start],
             "next": told.next_step,
             "neverStarts": told.never_starts,
             "estimatedStartTime": documents.timestamp(told.estimate),
@@ -81,7 +97,7 @@ class Api:
 
     def _logs(self, request: Request) -> Doc:
         """Without `offset`, the end of the log."""
-        run = self._client.selector.job_named(request.path_params["name"])
+        run = self._run(request)
         numbers = logs.attempt_numbers(run)
         attempt = _number(request, "attempt", max(numbers, default=0))
         if attempt not in numbers:
@@ -90,29 +106,62 @@ class Api:
         limit = min(_number(request, "limit", 1 << 16), _MOST_BYTES)
         if not os.path.realpath(path).startswith(os.path.realpath(run.folder.path) + "/"):
             raise NotFound("that log is a link that leads out of the run's folder")
-        size = os.path.getsize(path) if os.path.isfile(path) else 0
+        size = stamp.size if (stamp := files.stamp(path)) and not stamp.is_folder else 0
         offset = min(_number(request, "offset", max(0, size - limit)), size)
         content, end = logs.read_text(path, offset, limit) if size else ("", 0)
         return {"attempt": attempt, "offset": offset, "next": end, "size": size, "text": content}
 
+    def _metrics(self, request: Request) -> Doc:
+        """Return each metric's curve, thinned to about `points`, and the steps at which attempts ended."""
+        run = self._run(request)
+        curves = self._curves.points(run, min(max(_number(request, "points", 1000), 10), 10_000))
+        judged = run.definition.rungs.judged_by if run.definition.rungs else ""
+        restarts = [
+            {"attempt": each.number + 1, "step": each.step} for each in run.attempts[:-1] if each.step is not None
+        ]
+        return {"curves": curves, "main": metrics.main_metric(run, curves, judged), "restarts": restarts}
+
+    def _history(self, request: Request) -> Doc:
+        return {"items": self._client.history.documents(self._run(request).job)}
+
+    def _run(self, request: Request) -> Run:
+        found = self._client.selector.select([f"job/{request.path_params['name']}"], run_ids=True).subjects[0]
+        assert isinstance(found, Run)
+        return found
+
     def _sweeps(self, request: Request) -> Doc:
-        sweeps, (offset, limit) = self._client.selector.sweeps(), _page(request)
-        return {
-            "items": [self._client.documents.document(each) for each in sweeps[offset : offset + limit]],
-            "total": len(sweeps),
-        }
+        query, (offset, limit) = request.query_params, _page(request)
+        found = [
+            each
+            for each in self._client.selector.sweeps()
+            if query.get("q", "") in each.name and query.get("phase", "") in ("", each.phase)
+        ]
+        return {"items": self._client.documents.documents(found[offset : offset + limit]), "total": len(found)}
 
     def _sweep(self, request: Request) -> Doc:
-        return self._client.documents.document(self._client.selector.sweep_named(request.path_params["name"]))
+        client = self._client
+        sweep = client.selector.sweep_named(request.path_params["name"])
+        promoted = client.progress.reload([f"job/{promoted_name(sweep.name)}"]).popitem()[1]
+        details = {
+            "after": client.explainer.predecessors(sweep),
+            "staleBecause": client.explainer.stale([sweep])[0] or None,
+            "promoted": promoted and promoted_name(sweep.name),
+        }
+        return {**client.documents.document(sweep), "explanation": details}
 
     def _results(self, request: Request) -> Doc:
         (offset, limit), phase = _page(request), request.query_params.get("phase")
         rows = [
             row
             for row in self._board(request.path_params["name"], self._client.revision)
-            if phase in (None, "", row.phase)
+            if phase in (None, "", row.phase) and request.query_params.get("q", "") in row.name
         ]
-        return {"items": [row.document() for row in rows[offset : offset + limit]], "total": len(rows)}
+        # JavaScript would read 3.10 as 3.1, and round a long seed.
+        items = [
+            row.document() | {"paramsAsTyped": {name: text(value) for name, value in row.params.items()}}
+            for row in rows[offset : offset + limit]
+        ]
+        return {"items": items, "total": len(rows)}
 
     def _plot(self, request: Request) -> Doc:
         """Every trial that has a value, best first, by column. Params are text, as typed."""

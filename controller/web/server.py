@@ -71,6 +71,7 @@ def application(client: LocalClient, token: str) -> ASGIApp:
 
     routes = [
         Route("/", page.dashboard),
+        Route("/plotly.js", page.plotly),
         Route("/healthz", health),
         Route("/metrics", metrics.endpoint(client)),
         *Api(client).routes(),
@@ -94,7 +95,9 @@ class _Guard:
         refusal = JSONResponse(
             {"error": "this needs the token; use the link that ctl printed"}, 401, {"WWW-Authenticate": "Bearer"}
         )
-        await (self._app if allowed else refusal)(scope, receive, send)
+        await (self._app if allowed else page.without_token() if scope["path"] == "/" else refusal)(
+            scope, receive, send
+        )
 
 
 def _token(workspace: Workspace) -> str:

@@ -7,10 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.bench import goodput, pruning, rows, sharing, short_trials
 from tests.bench.harness import Bench, stolen
-from tests.bench.rows import ROWS
 from tests.support import REPOSITORY
 from tests.support.cluster import Cluster
+
+MEASURES = (
+    goodput.goodput,
+    *rows.MEASURES,
+    short_trials.short_trials,
+    sharing.requests,
+    sharing.remote,
+    pruning.pruning,
+)
+ROWS = {each.__name__: each for each in MEASURES}
 
 parser = argparse.ArgumentParser()
 parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(ROWS)}")

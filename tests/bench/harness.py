@@ -14,12 +14,12 @@ from tests.support.project import Project
 class Bench:
     def __init__(self, cluster, folder, repeats):
         self.cluster, self.repeats = cluster, repeats
-        self._folder, self._projects = folder, []
+        self.folder, self._projects = folder, []
 
     def project(self):
         """A workspace that has been used before, on an empty cluster."""
         self.close()
-        project = Project(self._folder / str(len(self._projects)), self.cluster.env)
+        project = Project(self.folder / str(len(self._projects)), self.cluster.env)
         project.ctl("reconcile")
         os.sync()  # or this turn's fsync would wait for the last turn's files
         self._projects.append(project)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from controller.backends.slurm.parsing import SQUEUE_FORMAT
 from controller.model.run import Score
-from controller.plan import objective
+from controller.model.spec.sweep import Objective
 from controller.protocol.budget import Verdict
 from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt, Outcome
@@ -64,7 +64,7 @@ def sweep(bench):
         a,
         "ten `map_array` calls",
         b,
-        1,
+        0.7,
         "{} sbatch calls, {} RPCs".format(*calls),
     )
 
@@ -170,41 +170,6 @@ def pool(bench):
     )
 
 
-def restart(bench):
-    def ours():
-        project = bench.project()
-        project.resumable("train", restart={"via": "resubmit"}, slurm={"partition": "cancel"})
-        project.start("serve")
-        project.apply()
-        project.started("train")
-        until(lambda: time.time() > project.journal("train")[0]["time"] + 3)
-        bench.cluster.preempt()
-        return project.started("train", attempt=2)["time"] - project.journal("train", "saved")[0]["time"]
-
-    (a,) = bench.compare(ours)
-    project = bench.project()
-    body = """
-class Trainer(submitit.helpers.Checkpointable):
-    def note(self): print('{"time": %f}' % time.time(), file=open("journal", "a"))
-    def __call__(self): self.note(); time.sleep(600)
-    def checkpoint(self): self.note(); return super().checkpoint()
-ex.submit(Trainer())"""
-    submitit(project, body, time=60)
-    journal = project.path / "journal"
-    until(lambda: journal.exists() and journal.read_text())
-    bench.cluster.run("scancel", "--signal=USR2", *bench.cluster.queue())
-    until(lambda: journal.read_text().count("\n") >= 3, 300)
-    _, saved, again = (json.loads(line)["time"] for line in journal.read_text().splitlines()[:3])
-    yield row(
-        "From an interrupted program's exit to its next start",
-        a,
-        "submitit (once)",
-        again - saved,
-        0.04,
-        "`via: resubmit`",
-    )
-
-
 def start(bench):
     def delay(submit):
         project = bench.project()
@@ -287,7 +252,7 @@ def dashboard(bench):
     project.sweep("s", template=template, grid=grid, objective=goal, suspend=True)
     project.apply()
     scores = (
-        Score(objective.key(goal), math.hypot(run.point["a"] - 30, run.point["b"])) for run in project.trials("s")
+        Score(Objective(goal).key, math.hypot(run.point["a"] - 30, run.point["b"])) for run in project.trials("s")
     )
     project.store().save([run._replace(score=next(scores), **DONE) for run in project.trials("s")])
     project.start("dashboard", "--listen", 0)
@@ -297,7 +262,7 @@ def dashboard(bench):
         project.store().save()  # or the server would answer from its cache
         page, start = browser.new_page(), time.perf_counter()
         page.goto(f"{link}#/sweep/s")
-        page.locator("canvas").nth(1).wait_for()
+        page.locator(".plots > div").nth(1).locator(".point").first.wait_for(state="attached")
         seconds = time.perf_counter() - start
         page.close()
         return seconds
@@ -316,7 +281,4 @@ def scale(bench):
         )
 
 
-ROWS = {
-    each.__name__: each
-    for each in (sweep, jobs, quiet_jobs, quiet_pass, pool, restart, start, get, idle, busy, dashboard, scale)
-}
+MEASURES = (sweep, jobs, quiet_jobs, quiet_pass, pool, start, get, idle, busy, dashboard, scale)

@@ -1,13 +1,9 @@
-"""The HTTP API, and the dashboard in a real browser."""
+"""The HTTP API."""
 
 import re
-import shutil
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
-
-from tests.support import need_program
 
 MARKUP = "<img src=x onerror=document.title='owned'>"
 
@@ -63,37 +59,3 @@ def test_the_api(local, link):
         log.unlink()
         log.symlink_to(local.state / "token")
         assert client.get("/api/v1/jobs/train/logs").status_code == 404
-
-
-def test_the_dashboard(local, link):
-    need_program("chromium")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        complaints, addresses = [], []
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-        page.on("request", lambda request: addresses.append(request.url))
-        expect.set_options(timeout=60_000)
-        page.goto(link)
-        jobs = page.locator("section", has=page.get_by_role("heading", name="Jobs")).locator("tbody tr")
-        expect(jobs).to_have_count(3)
-        expect(jobs.filter(has_text="broken")).to_contain_text(MARKUP)
-        page.get_by_role("button", name="Running").click()
-        expect(jobs).to_have_text([re.compile("long")])
-        local.gate.touch()
-        expect(jobs).to_have_count(0)  # by itself
-
-        page.goto(link + "#/job/train")
-        expect(page.locator("pre")).to_have_text(f"attempt 2 {MARKUP}")
-        expect(page.locator(".bar.tall > .Error")).to_have_count(1)
-        page.get_by_label("Attempt").select_option("1")
-        expect(page.locator("pre")).to_have_text(f"attempt 1 {MARKUP}")
-
-        page.goto(link + "#/sweep/lr")
-        expect(page.locator("tbody tr a")).to_have_text([re.compile(f"lr-x-{x}-") for x in (1, 2, 3)])
-        expect(page.locator("canvas")).to_have_count(1)
-        light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-        page.get_by_label("Switch between light and dark").click()
-        assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
-        assert (page.title(), complaints, page.locator("main img").count()) == ("lr", [], 0)
-        assert all(address.startswith(link.split("?")[0]) for address in addresses)

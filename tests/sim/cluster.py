@@ -51,11 +51,12 @@ class Cluster:
     def __init__(self, sim):
         self.sim = sim
         self.jobs, self.copies, self.accounts = [], [], []
+        self.unnoticed = []  # the jobs of dead nodes, each with the time at which Slurm will notice
         self.next_id = 1
         self.has_accounting = sim.random.random() < 0.5
         self.allows_requeue = sim.random.random() < 0.8
         self.submit_limit = sim.random.choice([3, 100, 100])
-        self.progress, self.finished, self.visible_at = {}, set(), {}
+        self.progress, self.finished, self.visible_at = {}, {}, {}
 
     def live(self):
         return [job for job in self.jobs if job.state not in ENDED]
@@ -65,6 +66,9 @@ class Cluster:
     def advance(self, seconds):
         sim = self.sim
         sim.now += seconds
+        for when, job, restarts in self.unnoticed:
+            if when <= sim.now and (job.state, job.restarts) == ("RUNNING", restarts):
+                self._requeue(job) or self._leave(job, "NODE_FAIL")
         for copy in list(self.copies):
             self.progress[copy.folder.id] = self.progress.get(copy.folder.id, 0) + seconds
             if self._entry(copy.job).stop:
@@ -85,7 +89,8 @@ class Cluster:
         entry = order.entry(job.task)
         folder = SharedDir.of_order(job.order).folder(entry.run)
         mine = Attempt(0, job.token, job.task, job.id, job.restarts, entry.epoch, start_time=self.sim.now)
-        claimed = claim.claim(folder, mine, entry, order.policy, self._is_running)
+        mine, what_ran = mine._replace(work=order.launch.work), {**order.launch.what_ran, "name": entry.job}
+        claimed = claim.claim(folder, mine, entry, order.policy, self._is_running, what_ran)
         self.sim.notes.add(folder.id)
         if claimed is None:
             return self._leave(job, "COMPLETED", 0)
@@ -97,7 +102,7 @@ class Cluster:
                 if each.folder.id == folder.id and folder.is_superseded(each.attempt.number)
             ]:
                 self.end(copy, warned=Outcome.NODE_FAILURE)
-        self.sim.starting(folder.id)
+        self.sim.starting(folder.id, order.launch)
         job.state = "RUNNING"
         self.copies.append(Copy(job, folder, attempt))
         self._delay(folder, attempt, "start")
@@ -117,7 +122,7 @@ class Cluster:
             scheduler = interpret(JobView(job.state, job.restarts, None, None), copy.attempt.restarts, None, "")[0]
         outcome = outcomes.outcome(outcomes.Facts(code, warned, scheduler))
         if outcome is Outcome.SUCCEEDED:
-            self.finished.add(folder.id)
+            self.finished[folder.id] = read_order(job.order).launch
         self.sim.log("end", folder.id, copy.attempt.number, job.id, outcome)
         if os.path.isdir(folder.path):
             if os.path.exists(folder.init_file(copy.attempt.number)):
@@ -172,6 +177,12 @@ class Cluster:
         if not copy.is_zombie:
             copy.is_zombie = True
             self._requeue(copy.job) or self._leave(copy.job, "NODE_FAIL")
+
+    def kill_node(self, copy):
+        """The node dies without a word, so Slurm lists its job as running until its timeout."""
+        self.copies.remove(copy)
+        if not copy.is_zombie:
+            self.unnoticed.append((self.sim.now + 300, copy.job, copy.job.restarts))
 
     def forget_start(self, copy):
         """slurmctld is killed, and comes back with the job still waiting, so it will start it a second time."""

@@ -21,10 +21,11 @@ from controller.plan.edits import DesiredJob
 from controller.protocol import files
 from controller.protocol.phases import OVER, Phase
 from controller.protocol.records import Outcome
-from controller.reconcile import submit
+from controller.reconcile import submit, what_ran
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.cache import Cache
 from controller.reconcile.passes import Pass
+from controller.reconcile.pipeline import Pipeline
 from controller.reconcile.world import World
 from controller.store.database import Database
 from controller.store.lease import Lease
@@ -71,12 +72,12 @@ def _empty_database():
 
 
 class SimulatedWorld(World):
-    def __init__(self, sim):
+    def __init__(self, sim, host):
         super().__init__(sim.workspace)
-        self.sim, self.line = sim, Backend(sim)
+        self.sim, self.host, self.line = sim, host, Backend(sim)
 
     def now(self):
-        return self.sim.now
+        return self.sim.now + self.sim.skews.get(self.host, 0)
 
     def new_token(self):
         return f"abcdef{self.sim.random.getrandbits(32):08x}"
@@ -97,6 +98,8 @@ class SimulatedWorld(World):
         def is_visible(attempt, record):
             return self.sim.cluster.visible_at.get((run.id, attempt.number, record), 0) <= self.sim.now
 
+        if self.sim.fault("file server error", 0.02):
+            raise OSError(5, "Input/output error", run.folder.path)
         found = super().records(run)
         started = [each for each in found.attempts if is_visible(each, "start")]
         shown = (each if is_visible(each, "end") else each._replace(outcome=None, end_time=None) for each in started)
@@ -105,7 +108,7 @@ class SimulatedWorld(World):
 
 class Controller:
     def __init__(self, sim, host):
-        self.sim, self.world = sim, SimulatedWorld(sim)
+        self.sim, self.world = sim, SimulatedWorld(sim, host)
         self.lease = Lease(sim.store, self.world.now, Holder(host, 1, 1))
         self.cache = Cache(sim.store, self.lease, self.world.now)
 
@@ -132,7 +135,8 @@ class Simulation:
         self.trace, self.faults = [], Counter()
         self.is_stormy, self.last_answer_was_empty = True, False
         self.notes, self.passing = set(), []
-        self.cancelled, self.may_be_cancelled = set(), set()
+        self.cancelled, self.may_be_cancelled, self.continued = set(), set(), set()
+        self.skews = {}  # of the head nodes' clocks, as far as they show through the file server's
         self.workspace = Workspace(folder)
         self.cluster = Cluster(self)
         self.store = Store(self.workspace, create=False, database=FragileDatabase(self))
@@ -140,8 +144,9 @@ class Simulation:
         self.context = RunContext(self.workspace.runs, "abcdef", "me", "/", f"{folder}/environment.json")
         files.write_json(self.context.environment, {})
         self.specs = {name: self._new_spec() for name in "ab"}
-        self.specs["b"]["after"] = ["a"] * (self.random.random() < 0.2)
+        self.specs["b"]["after"] = ["a"] * (self.random.random() < 0.4)
         self.sweep = {"template": self._new_spec(), "grid": {"x": [1, 2, 3]}, "maxParallel": self.random.choice([0, 2])}
+        self.sweep |= self.random.choice([{}, {}, {"search": {"method": "random", "maxTrials": 3}}])
 
     async def run(self):
         self._apply()
@@ -172,6 +177,8 @@ class Simulation:
         if len(self.passing) == 1 and self.fault("frozen controller", 0.01):
             self.cluster.advance(130)
             await next(each for each in self.controllers if each is not self.passing[0]).run_pass()
+        elif self.fault("stall", 0.02):
+            self.cluster.advance(self.random.choice([10, 45]))
         elif self.fault("user in mid-pass", 0.02):
             paused, self.passing = self.passing, []
             self._user(may_lose_database=False)
@@ -190,18 +197,23 @@ class Simulation:
                 cluster.kill_runner(copy)
             elif self.fault("node down", 0.08):
                 cluster.fail_node(copy)
+            elif self.fault("silent death", 0.04):
+                cluster.kill_node(copy)
             elif self.fault("start forgotten", 0.04):
                 cluster.forget_start(copy)
         if (ours := [job for job in cluster.live() if job.order]) and self.fault("scancel", 0.05):
             job = self.random.choice(ours)
+            # With no runner left to record it, a cancel can be forgotten by Slurm before any controller has looked.
             is_plain = (
-                job.state == "RUNNING"
+                any(copy.job is job and not copy.is_zombie for copy in cluster.copies)
                 and sum(each.run == job.run for each in cluster.jobs) == 1
                 and not cluster._entry(job).stop
             )
             self.cancelled |= {job.run} if is_plain else set()
             self.may_be_cancelled.add(job.run)
             cluster.scancel(job)
+        if self.fault("clock step", 0.03):
+            self.skews[self.random.choice(["head1", "head2"])] = self.random.choice([-30, 0, 30])
         if self.fault("id reused", 0.05):
             cluster.lose_last_job()
 
@@ -238,6 +250,7 @@ class Simulation:
         wanted = [DesiredJob(name, defined(spec)) for name, spec in self.specs.items()]
         made = admit(self.store, wanted, self.store.runs.current(self.specs), choice, lambda *_: self.context, self.now)
         record_aliases(wanted, made)
+        self.continued |= {edit.run.id for edit in made if edit.effect is edits.Effect.KEPT}
         # An edit may continue a run that was cancelled, or turn a cancel that ctl has not seen yet into a stop.
         self.cancelled -= {
             run.id
@@ -258,19 +271,34 @@ class Simulation:
 
     # The promises.
 
-    def starting(self, run):
+    def starting(self, run, launch):
         self.log("start", run)
         assert all(copy.folder.id != run for copy in self.cluster.copies), f"{run} has two live copies"
-        assert run not in self.cluster.finished, f"{run} had finished, and was run again"
+        assert run not in self.cluster.finished or run in self.continued, f"{run} had finished, and was run again"
         assert run not in self.cancelled, f"{run} was cancelled, and was run again"
 
     def _check(self):
+        self._check_what_is_shown()
         for run, phase, reason in self.store.db.query("SELECT id, phase, json_extract(body, '$.reason') FROM runs"):
             assert phase != Phase.SUCCEEDED or run in self.cluster.finished, f"{run} is Succeeded, but never finished"
             assert reason != "Cancelled" or run in self.may_be_cancelled, f"{run} is Cancelled, but nobody cancelled it"
             assert phase != Phase.FAILED and reason != "InternalError", (
                 f"{run} has failed, with budgets that have no end"
             )
+
+    def _check_what_is_shown(self):
+        """A success is of the spec that ctl shows, and is marked stale if its input is not the present one."""
+        runs = self.store.runs.current("ab")
+        for run in (run for run in runs.values() if run.phase is Phase.SUCCEEDED and run.observed == run.generation):
+            launch = self.cluster.finished[run.id]
+            assert run.collected or what_ran.best_known(run).written.command == launch.command, (
+                f"{run.id} ran something else"
+            )
+            if taken := launch.what_ran.get("inputs"):
+                folder, work, _, _ = taken[0]["version"].split(":")
+                has_changed = (folder, work) != (runs["a"].id, runs["a"].definition.work[:8])
+                self.faults["stale result"] += has_changed
+                assert not has_changed or Pipeline(self.store).stale_because(run), f"{run.id} is stale in silence"
 
     async def _settle(self):
         """With the faults over, and the user undoing their own stops, everything must finish."""

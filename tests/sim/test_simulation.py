@@ -1,6 +1,7 @@
 import pytest
 
 from controller.node.supervise import claim
+from controller.plan import pipelines
 from controller.reconcile import collect, observe
 from tests.sim.simulation import simulate
 
@@ -41,7 +42,12 @@ def without_tombstone(patch):
     return "had finished, and was run again"
 
 
-@pytest.mark.parametrize("sabotage", [without_token_search, without_claim, without_tombstone])
+def without_staleness(patch):
+    patch.setattr(pipelines, "stale", lambda _: {})
+    return "stale in silence"
+
+
+@pytest.mark.parametrize("sabotage", [without_token_search, without_claim, without_tombstone, without_staleness])
 def test_it_notices_when_a_safeguard_is_taken_out(monkeypatch, sabotage):
     with pytest.raises(AssertionError, match=sabotage(monkeypatch)):
         for seed in range(100):

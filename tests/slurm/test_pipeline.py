@@ -19,9 +19,11 @@ def test_a_pushed_pipeline_through_a_preemption_an_edit_and_an_export(on_slurm, 
     project.ctl("git", "init", project.state / "remote.git")
     project.serve()
     project.git("push", project.state / "remote.git", "main")
-    project.until(lambda: (project.folder("train") / "metrics.json").exists())
+    project.until(lambda: [run.phase for run in project.trials("evaluate")] == ["Succeeded"])
 
     cluster.preempt()
+    project.until(lambda: project.stored("train").attempts[0].outcome)
+    project.gate.touch()
     project.ctl("wait", "--timeout", "240")
     assert project.outcomes("train") == ["Preempted", "Succeeded"]
     assert project.ctl("logs", "report").stdout == "step-60.json is best, with an error of 0.0054\n"

@@ -15,23 +15,26 @@ def add(a, b):
 def die():
     os.kill(os.getpid(), signal.SIGKILL) if submitit.JobEnvironment().global_rank else time.sleep(999)
 executor = submitit.AutoExecutor("logs/%j")
-executor.update_parameters(timeout_min=9, slurm_comment="a b", slurm_setup=["export MINE=set"], slurm_additional_parameters={"nice": 5})
+executor.update_parameters(timeout_min=9, slurm_comment="a b", slurm_setup=["export MINE=set"])
+executor.update_parameters(slurm_additional_parameters={"nice": 5})
 os.environ["LATE"] = "late"
 one = executor.submit(add, 1, b=2)
 array = executor.map_array(add, [1, 2], [10, 20])
 with executor.batch():
-    batch = [executor.submit(divmod, 1, 0), executor.submit(submitit.helpers.CommandFunction(["printenv", "MINE", "LATE"], verbose=False))]
+    command = submitit.helpers.CommandFunction(["printenv", "MINE", "LATE"], verbose=False)
+    batch = [executor.submit(divmod, 1, 0), executor.submit(command)]
 waiting = executor.submit(time.sleep, 999)
 waiting.cancel()
 assert one.result() == 3 and one.stdout() == f"adding {one.job_id}\\n" and one.paths.folder.name == one.job_id
 assert one.job_id.isdecimal() and array[1].job_id.endswith("_1") and one.submission().kwargs == {"b": 2}
 assert sorted(each.result() for each in submitit.helpers.as_completed(array, poll_frequency=0.2)) == [11, 22]
-assert "ZeroDivisionError" in str(batch[0].exception()) and batch[0].state == "FAILED" and batch[1].result() == "set\\nlate"
+assert "ZeroDivisionError" in str(batch[0].exception()) and batch[0].state == "FAILED"
+assert batch[1].result() == "set\\nlate"
 assert isinstance(waiting.exception(), utils.UncompletedJobError) and waiting.state == "CANCELLED"
 executor.update_parameters(tasks_per_node=2)
 assert "rank 1 exited with code 137" in str(executor.submit(die).exception())
-for wrong, said in (({"slurm_additional_parameters": {"export": "NONE"}}, "parameter export"), ({"slurm_additional_parameters": {}, "slurm_partition": "nowhere"}, "partition")):
-    executor.update_parameters(**wrong)
+for wrong, said in (({"export": "NONE"}, "parameter export"), ({"partition": "nowhere"}, "partition")):
+    executor.update_parameters(slurm_additional_parameters=wrong)
     try:
         sys.exit(f"{executor.submit(add, 1, 2)} was accepted")
     except utils.FailedSubmissionError as error:

@@ -2,34 +2,54 @@
 
 const POLL_MILLISECONDS = 2000;
 const byId = (id) => document.getElementById(id);
-let view, timer, busy = false, again = false;
+let view, timer, answeredAt, isBusy = false, isWantedAgain = false;
 
 function route() {
-  const [, kind, name] = location.hash.match(/^#\/(job|sweep)\/([a-z0-9-]+)$/) ?? [];
-  view = kind === "job" ? jobView(name) : kind === "sweep" ? sweepView(name) : overview();
-  document.title = view.title;
-  byId("view").replaceChildren(...view.nodes);
+  const path = currentPath();
+  if (view?.path !== path) {
+    const [, kind, name] = path.match(/^\/(job|sweep)\/([a-z0-9-]+)$/) ?? [];
+    view = { path, ...(kind === "job" ? jobView(name) : kind === "sweep" ? sweepView(name) : overview()) };
+    document.title = view.title;
+    display(view.nodes);
+  }
   refresh();
+}
+
+function display(nodes) {
+  if (byId("view").firstChild !== nodes[0]) byId("view").replaceChildren(...nodes);
 }
 
 // One at a time, so that an old answer never lands on top of a newer one.
 async function refresh() {
   clearTimeout(timer);
-  if (busy) return void (again = true);
-  [busy, again] = [true, false];
-  let warnings;
+  if (isBusy) return void (isWantedAgain = true);
+  [isBusy, isWantedAgain] = [true, false];
+  const warnings = await update(view);
+  show(byId("warning"), warnings.join(" "));
+  byId("warning").hidden = !warnings.length;
+  isBusy = false;
+  timer = setTimeout(refresh, isWantedAgain ? 0 : POLL_MILLISECONDS * (document.hidden ? 15 : 1));
+}
+
+// Returns the warnings to show.
+async function update(shown) {
   try {
     const status = await api("status");
-    byId("state").textContent = status.state;
-    Object.assign(byId("service"), { textContent: status.service ? "service running" : "no service", className: `pill ${status.service ? "Succeeded" : "Pending"}` });
-    warnings = status.warnings;
-    await view.update(status);
+    answeredAt = seconds();
+    show(byId("state"), status.state);
+    show(byId("service"), status.service ? pill("service running", "Succeeded") : pill("no service", "Pending"));
+    await shown.update(status);
+    if (shown === view) display(view.nodes);
+    return status.warnings;
   } catch (error) {
-    warnings = [error.message === "Failed to fetch" ? "ctl does not answer, so this page may be out of date." : error.message];
+    if (error instanceof Missing) {
+      if (shown === view) display([(view.gone ??= el("div.card.body", `${view.title} has been deleted, or never was. `, el("a.name", { href: "#/" }, "See what there is.")))]);
+      return [];
+    }
+    if (!(error instanceof TypeError || error instanceof DOMException)) return [error.message];
+    show(byId("service"), pill("no answer", "Failed"));
+    return [`ctl does not answer.${answeredAt ? ` This page is ${duration(seconds() - answeredAt)} old.` : ""}`];
   }
-  Object.assign(byId("warning"), { textContent: warnings.join(" "), hidden: !warnings.length });
-  busy = false;
-  timer = setTimeout(refresh, again ? 0 : POLL_MILLISECONDS * (document.hidden ? 15 : 1));
 }
 
 function setTheme(theme) {
