@@ -1,14 +1,16 @@
 """`ctl exec`, `top` and `stacks`: running node/inspection.py beside a live attempt."""
 
+import glob
 import json
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from controller.backends.script import install_runner, start_script
 from controller.model.errors import CtlError
 from controller.model.run import Run
+from controller.protocol import files
 from controller.protocol.codec import Doc
 from controller.protocol.order import container_name
 from controller.reconcile.orders import PY_SPY
@@ -54,11 +56,7 @@ class Inspector:
         return self._ask("top")
 
     def stacks(self) -> dict[str, list[str]]:
-        """Return each distinct Python stack, with the ranks that are in it. The rarest, often the culprit, is first."""
-        ranks: dict[str, list[str]] = {}
-        for row in self._ask("stacks", PY_SPY):
-            ranks.setdefault(row["stack"], []).append(row["rank"])
-        return dict(sorted(ranks.items(), key=lambda item: len(item[1])))
+        return _grouped((row["rank"], row["stack"]) for row in self._ask("stacks", PY_SPY))
 
     def _ask(self, action: str, *arguments: str) -> list[Doc]:
         argv = self._argv(action, arguments, list(dict.fromkeys(self._attempt.nodes)), [])
@@ -82,3 +80,19 @@ class Inspector:
         where = [f"--jobid={attempt.allocation}", f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
         shape = [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--overlap", "--whole", "--mem=0", "--mpi=none"]
         return ["srun", *where, *shape, "--quiet", "--chdir=/", f"--job-name=ctl-{action}", *options, *shell]
+
+
+def saved_stacks(run: Run) -> dict[str, list[str]]:
+    """Return the stacks that were saved when the run last hung, if it ever did."""
+    for attempt in reversed(run.attempts):
+        if paths := list(files.matches(f"{glob.escape(run.folder.stacks_log(attempt.number))}.rank-*")):
+            return _grouped((path.rpartition("-")[2], files.tail(path)) for path in paths)
+    return {}
+
+
+def _grouped(stacks: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Return each distinct stack, with the ranks that are in it. The rarest, often the culprit, is first."""
+    ranks: dict[str, list[str]] = {}
+    for rank, stack in sorted(stacks, key=lambda each: (len(each[0]), each[0])):
+        ranks.setdefault(stack, []).append(rank)
+    return dict(sorted(ranks.items(), key=lambda item: len(item[1])))

@@ -62,7 +62,7 @@ def _dependencies(jobs: Jobs, sweeps: Sweeps, all_known: bool) -> Iterator[Confl
         inside = ("template",) if name in sweeps else ()
         for missing in (each for each in spec.after_names if each not in known):
             remedy = suggestion(missing, known, otherwise="apply it too")
-            yield Conflict([name], (*inside, "after"), f'there is no Job or Sweep "{missing}"{remedy}')
+            yield Conflict([name], (*inside, "after"), f'there is no Job "{missing}", nor such a Sweep{remedy}')
         for path, placeholder in placeholders(spec.data) if spec.after else ():
             if fault := _after_fault(placeholder.removeprefix("..."), jobs, sweeps):
                 yield Conflict([name], (*inside, *path), f"${{{{ {placeholder} }}}}: {fault}")

@@ -70,17 +70,18 @@ def stacks(name: str) -> None:
 
     For a Job that is not running, print those that were saved when it last hung.
     """
+    from controller.admin.inspection import saved_stacks
+
     client = fresh_client()
     run = client.selector.one_run(name)
-    if run.open_attempt:
+    if not run.open_attempt and (found := saved_stacks(run)):
+        remark("note", f"job/{run.job} is {run.phase}; these are from when it last hung")
+    else:
         found = client.inspector(run).stacks()
-        texts = [f"{'Ranks' if ranks[1:] else 'Rank'} {', '.join(ranks)}:\n{stack}" for stack, ranks in found.items()]
-        return click.echo(printable("\n".join(texts)).rstrip() or f"No Python is running in job/{run.job}.")
-    for attempt in reversed(run.attempts):
-        if saved := files.tail(run.folder.stacks_log(attempt.number)):
-            remark("note", f"job/{run.job} is {run.phase}; these are from when attempt {attempt.number} hung")
-            return click.echo(printable(saved).rstrip())
-    raise CtlError(f"job/{run.job} is not running: it is {run.phase}")
+    texts = [
+        f"{'Ranks' if ranks[1:] else 'Rank'} {', '.join(ranks)}:\n{stack.rstrip()}" for stack, ranks in found.items()
+    ]
+    click.echo(printable("\n\n".join(texts)) or f"No Python is running in job/{run.job}.")
 
 
 @click.command("exec", cls=EndsAtDashes)

@@ -128,7 +128,8 @@ def logs(
 def follow_to_the_end(client: LocalClient, name: str, timeout: float | None, printer: Printer | None = None) -> int:
     """Print a Job's output while reconciling, and return the exit code of `ctl wait`."""
     run, said = client.selector.one_run(name), ""
-    shown = printer or Printer(run, run.last_number + (run.open_attempt is None))
+    earlier = max((each.number for each in run.attempts if each.generation < run.generation), default=0)
+    shown = printer or Printer(run, earlier + 1)
     shown.resumption = ["logs", name, "--follow", "--wait"]
     shown.leave_bookmark()
 

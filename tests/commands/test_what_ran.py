@@ -169,7 +169,8 @@ def test_large_files_outside_links_and_a_purged_snapshot(local, tmp_path):
     local.ctl("rerun", "a")
     local.finish()
     assert local.ctl("logs", "a").stdout == "heavy\noutside\n"
-    shutil.rmtree(local.path / ".git/lfs/objects")
+    local.write("weights.bin", f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 6\n")
+    local.commit()
     assert "Git LFS has no content here for weights.bin" in local.ctl("rerun", "a").stderr
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.apply.catalog import read_specs
+from controller.apply.entries import read as read_specs
 from controller.manifests import reader
 from controller.manifests.writer import to_json, to_yaml
 from controller.model.definition import Origin

@@ -144,6 +144,7 @@ class JobSpec(Defaults, Program):
     extends = Field(
         k.one_or_more(k.NAME),
         "Templates or Jobs to lay this spec over; later ones win. Maps merge, lists replace, and null removes.",
+        edit=POLICY,  # in itself; the fields that it brings count as their own
     )
     profile = Field(k.NAME, "A Profile to lay over the detected one.", edit=WHERE_IT_RUNS)
     after = Field(

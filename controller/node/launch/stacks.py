@@ -1,6 +1,7 @@
 """Python stacks of running processes, by py-spy."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 
@@ -36,7 +37,5 @@ def _dump_one(py_spy: str, pid: int) -> str:
     if done.returncode:
         return f"py-spy failed: {done.stderr.strip()[:200]}\n"
     # The header and the threads' numbers differ between ranks whose stacks are equal.
-    lines = done.stdout.partition("\n\n")[2].splitlines()
-    return "".join(
-        f"Thread {line.partition(': ')[2]}\n" if line.startswith("Thread") else f"{line}\n" for line in lines
-    )
+    lines = filter(None, done.stdout.partition("\n\n")[2].splitlines())
+    return "".join(re.sub(r"^Thread \w+( \([\w+]+\))?:?", "Thread", line) + "\n" for line in lines)
