@@ -33,7 +33,7 @@ class Probe:
     def run(self, timeout: float) -> list[Finding]:
         store, driver = self._store, Driver(self._store)
         spec: Doc = {
-            "command": ["touch", "${{ run.dir }}/probe/written"],
+            "command": ["touch", "${{ run.dir }}/probe/unvisited/written"],
             "workingDir": "/",
             "code": None,
             "notify": None,
@@ -42,7 +42,8 @@ class Probe:
         job = json.dumps({"kind": "Job", "metadata": {"name": self._name}, "spec": spec})
         Applier(store).apply([SpecFile("the probe", job.encode(), Origin(os.getcwd()))], Options())
         try:
-            marker = f"{self._current().folder.path}/probe/written"
+            # Two levels down, since a change to the run folder refreshes what this host knows of the one below it.
+            marker = f"{self._current().folder.path}/probe/unvisited/written"
             os.makedirs(os.path.dirname(marker))
             os.path.exists(marker)  # an ordinary program's look, which this host may now cache
             driver.settle(Steering(store).perform(Steering.resume, [self._name]).revision)

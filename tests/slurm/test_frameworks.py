@@ -1,12 +1,14 @@
 """The examples in docs/, with the real frameworks, preempted on real Slurm."""
 
 import importlib.util
+import json
 import re
 import shutil
 
 import pytest
 import yaml
 
+from controller.reconcile import metrics
 from tests.support import EXAMPLES, need
 
 pytestmark = pytest.mark.long
@@ -27,8 +29,15 @@ def steps(project, name, attempt):
     return list(map(int, re.findall(r"^step (\d+)", log.read_text(), re.M))) if log.exists() else []
 
 
+def curve(project, name):
+    rows = json.loads(project.ctl("metrics", name, "--metric", "loss", "-o", "json").stdout)["items"]
+    return [row["step"] for row in rows]
+
+
 def preempt_in_mid_training(project, cluster, name, attempt):
     project.until(lambda: len(steps(project, name, attempt)) >= 3, timeout=300)
+    if project.stored(name).definition.spec.metrics:
+        assert metrics.read(project.stored(name)).latest["loss"] > 0  # while it runs
     cluster.preempt()
 
 
@@ -80,6 +89,7 @@ def test_lightning_with_a_data_loader_worker(on_slurm, cluster):
     until_the_save = on_slurm.ctl("logs", "lightning", "-p").stdout.partition("Handling auto-requeue")[0]
     saved_in, resumed = int(re.findall(r"^step (\d+)", until_the_save, re.M)[-1]), steps(on_slurm, "lightning", 2)
     assert resumed[0] - saved_in in (0, 1) and resumed == list(range(resumed[0], 150))
+    assert set(range(150)) - set(curve(on_slurm, "lightning")) <= {saved_in}
     assert on_slurm.status("lightning")["attempts"][0]["exitCode"] is not None  # it left; it was not killed
 
 
@@ -90,3 +100,5 @@ def test_a_hugging_face_trainer(on_slurm, cluster):
     on_slurm.ctl("wait")
     assert on_slurm.outcomes("huggingface") == ["Preempted", "Succeeded"]
     assert steps(on_slurm, "huggingface", 1) + steps(on_slurm, "huggingface", 2) == list(range(1, 151))
+
+    assert curve(on_slurm, "huggingface") == [step / 250 for step in range(1, 151)]  # in epochs

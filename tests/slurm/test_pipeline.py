@@ -15,6 +15,7 @@ def test_a_pushed_pipeline_through_a_preemption_an_edit_and_an_export(on_slurm, 
     # The training waits at a step for the test, which could otherwise miss it on a busy machine.
     pause = f"while step == 20 and not warnings and not os.path.exists('{project.gate}'): time.sleep(0.1)\n        "
     project.write("steps.py", (EXAMPLES / "pipeline/steps.py").read_text().replace("time.sleep(0.2)", pause + "pass"))
+    project.profile("default", defaults={"slurm": {"partition": "requeue"}})
     project.commit()
     project.ctl("git", "init", project.state / "remote.git")
     project.serve()

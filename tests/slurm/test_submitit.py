@@ -67,6 +67,8 @@ def test_a_hydra_multirun(on_slurm):
 @pytest.mark.long
 def test_a_trainer_outlives_its_script_a_preemption_and_a_death_with_no_warning(on_slurm, cluster):
     project = on_slurm
+    project.profile("default", defaults={"slurm": {"partition": "requeue"}})
+    project.apply()
     words = (
         "submitit",
         "--name",

@@ -85,7 +85,7 @@ def test_the_same_as_a_clean_file(content):
         (CLEAN + "  checkpoint:\n", "x.yaml:12: spec.checkpoint: is empty"),
         (CLEAN.replace("name: a", "name: My_Job"), "must be at most 63 of a-z"),
         (CLEAN + "---\n" + CLEAN, '"a" is also a Job in x.yaml:1'),
-        ("lr: 0.1", "kind: is missing; it must be Job, Sweep or Profile; if this file is not for ctl"),
+        ("lr: 0.1", "kind: is missing; it must be Job, Sweep, Template or Profile; if this file is not for ctl"),
     ],
 )
 def test_the_cause_is_named(content, words):

@@ -52,12 +52,11 @@ def task_command(
     launch: Launch, policy: Policy, values: Values, place: TaskPlacement, hosts: list[str], interface: str = ""
 ) -> tuple[list[str], Changes]:
     values = {**values, "rank": place.rank, "localRank": place.local_rank, "nodeRank": place.node_rank}
-    changes = _rank_environment(launch, values, place, hosts)
+    changes = {**_rank_environment(launch, values, place, hosts), TASK_MARK: str(place.rank)}
     if interface:
         changes.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
     changes = {name: value for name, value in changes.items() if name not in launch.env}
     changes.update(_users_environment(launch, values, by_rank=True))
-    changes[TASK_MARK] = str(place.rank)
 
     argv = _python(launch.python, values, changes) if launch.python else _command(launch, policy, values, changes)
     under_torchrun = launch.launcher == "torchrun" and os.path.basename(argv[0]) != "torchrun"

@@ -11,6 +11,7 @@ from ...protocol.limits import Limits
 from ...protocol.order import Launch
 from ..launch.agent_group import own_command
 from ..launch.channel import Channel
+from ..launch.command import TASK_MARK
 from ..launch.processes import DETACH
 
 
@@ -27,7 +28,8 @@ def as_launch(launch: Launch, script: str, descriptor: int = -1) -> Launch:
     """
     report = f"\nexec {shlex.join(own_command('report-setup', str(descriptor)))}" if descriptor >= 0 else ""
     command = [*shell.BASH, script + report, "setup" if report else "teardown"]
-    return Launch(launch.project, launch.user, launch.work, command=command, secrets=launch.secrets)
+    unmarked = {TASK_MARK: None}  # or the agents would inherit it, and pass for the program
+    return Launch(launch.project, launch.user, launch.work, command=command, env=unmarked, secrets=launch.secrets)
 
 
 def main(descriptor: str) -> int:

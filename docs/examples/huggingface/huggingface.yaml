@@ -8,3 +8,4 @@ spec:
   launcher: torchrun
   resources: {nodes: 1, tasksPerNode: 2, time: 30m}
   checkpoint: {path: checkpoint-*, completeWhen: trainer_state.json}
+  metrics: {logMatches: "\\{'loss'.*\\}", step: epoch}

@@ -31,6 +31,8 @@ class Dawdle(transformers.TrainerCallback):
 transformers.set_seed(0)
 model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=64, n_embd=16, n_layer=1, n_head=2))
 data = [{"input_ids": row, "labels": row} for row in torch.randint(64, (4000, 8))]
-arguments = transformers.TrainingArguments(sys.argv[1], max_steps=150, use_cpu=True, disable_tqdm=True, report_to=[])
+arguments = transformers.TrainingArguments(
+    sys.argv[1], max_steps=150, logging_steps=1, use_cpu=True, disable_tqdm=True, report_to=[]
+)
 trainer = transformers.Trainer(model, arguments, train_dataset=data, callbacks=[SaveWhenWarned(), Dawdle()])
 trainer.train(resume_from_checkpoint=os.environ.get("CTL_CHECKPOINT"))
