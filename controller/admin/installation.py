@@ -66,7 +66,7 @@ WantedBy=default.target
         return True
 
     def state(self) -> str:
-        """Empty if it is not installed."""
+        """Return what systemd says of the unit, or "" if it is not installed."""
         if not os.path.exists(self.path):
             return ""
         with contextlib.suppress(CtlError):
@@ -144,15 +144,13 @@ class Table:
 
 
 def enter_installed_environment(workspace: Workspace) -> None:
-    """If systemd or cron started this process, give it the proxy, certificate and token settings of its
-    installation.
-    """
+    """Give a process that systemd or cron started the proxy, certificate and token settings of its installation."""
     if os.environ.get("CTL_INSTALLED") == workspace.tag:
         os.environ.update(files.read_json(workspace.service_environment) or {})
 
 
 def lingering_is_off() -> bool:
-    """Without it, systemd ends a user's services when they log out."""
+    """Return whether systemd will end this user's services when they log out."""
     return not os.path.exists(f"/var/lib/systemd/linger/{user_name()}")
 
 
@@ -162,7 +160,7 @@ def _save_private_variables(workspace: Workspace) -> None:
 
 
 def _environment(workspace: Workspace) -> list[str]:
-    """Only what finds Slurm. Each job has the environment of its own apply."""
+    """Return the variables by which Slurm is found. Each job has the environment of its own apply."""
     found = {name: os.environ[name] for name in _NEEDED_VARIABLES if name in os.environ}
     # A whole PATH can be too long for a line of cron's.
     tools = (os.path.dirname(path) for name in ("sbatch", "git") if (path := shutil.which(name)))

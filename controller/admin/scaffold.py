@@ -20,7 +20,7 @@ spec:
 
 
 def initialise(folder: str) -> dict[str, bool]:
-    """Each file, and whether it was made. None that exists is touched."""
+    """Make a workspace, and return each file with whether it was made. None that exists is touched."""
     wanted = {"state/config.yaml": TEMPLATE, "state/.gitignore": "*\n!.gitignore\n!config.yaml\n"}
     if not files.names(os.path.join(folder, "specs")):
         wanted["specs/hello.yaml"] = _HELLO

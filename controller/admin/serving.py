@@ -27,7 +27,7 @@ class Remote(NamedTuple):
 
 
 def serve(store: Store, interval: float, remote: Remote | None, started: Callable[[], None]) -> None:
-    """Until TERM or Ctrl-C. Jobs are left alone."""
+    """Reconcile until TERM or Ctrl-C. Jobs are left alone."""
     controller = Controller(store, interval)
     controller.world.config  # noqa: B018 (a bad config.yaml stops us now, and not at every pass)
     end = time.monotonic() + _TURN_SECONDS
@@ -57,7 +57,7 @@ async def _until_signalled(controller: Controller) -> None:
 
 
 def _follower(store: Store, remote: Remote) -> Callable[[], None]:
-    """It runs in a thread, with a connection of its own, so that a slow remote never holds up a pass."""
+    """Return the function that follows a git remote. It runs in a thread, so a slow remote never holds up a pass."""
     from controller.apply.apply_plan import Options
     from controller.apply.gitops import GitSources
 

@@ -265,7 +265,7 @@ class ApplyPlan:
         return "every trial gets a new run; the old files stay"
 
     def _the_rest(self) -> None:
-        """What this apply does not name: pruned, or brought into line with Profiles that have changed."""
+        """Prune what this apply does not name, or bring it into line with Profiles that have changed."""
         catalog, first_pruned = self._catalog, len(self.changes)
         named = {entry.name for entry in catalog.entries if entry.manifest.kind != "Profile"}
         for name, profile in catalog.stored_profiles.items():

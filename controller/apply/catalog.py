@@ -82,7 +82,7 @@ class Catalog:
             raise CtlError("no specs were found; ctl reads files that end in .yaml or .yml")
 
     def redefine_job(self, name: str, old: Definition) -> Definition:
-        """For what this apply does not name, but changes through a Profile."""
+        """Return the new definition of a Job that this apply does not name, but changes through a Profile."""
         with _blaming(f"job/{name}"):
             new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old), old.target, **old.ancestry)
         _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
@@ -173,7 +173,7 @@ class Catalog:
                 yield ("workingDir",), f"{absolute(folder, project)} is not a folder"
 
     def _check_together(self) -> None:
-        """Each conflict is laid at the door of the first of its Jobs that this apply names."""
+        """Report each conflict between Jobs, against the first of them that this apply names."""
         named = {entry.name: entry for entry in self.entries if entry.manifest.kind != "Profile"}
         stored = (run for run in self._stored_jobs.values() if not self.prunes(run.origin))
         jobs = {run.job: (run.definition.spec, run.origin.project) for run in stored}
@@ -193,7 +193,7 @@ class Catalog:
         definition: Definition | None = None,
         inside: tuple[str, ...] = (),
     ) -> int:
-        """Returns how many there were, said or not."""
+        """Add findings to a list of problems, and return how many there were, counting those left unsaid."""
         manifest, count = entry.manifest, 0
         for path, message in findings:
             count += 1
@@ -238,7 +238,7 @@ def _insist(who: str, findings: Findings) -> None:
 
 
 def _may_follow(message: str, dropped: Sequence[Path]) -> bool:
-    """Whether a problem may be only the echo of a field that was refused, and then left out."""
+    """Return whether a problem may be only the echo of a field that was refused, and then left out."""
     fields = {part for path in dropped for part in path[1:] if isinstance(part, str)} - {"template", "resources"}
     is_lack = message.startswith(("is required", "needs", "has nothing", "the template never"))
     if fields & {"grid", "points", "search"}:

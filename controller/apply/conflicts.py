@@ -29,7 +29,10 @@ class Conflict(NamedTuple):
 
 
 def find(jobs: Jobs, sweeps: Sweeps, *, all_known: bool) -> Iterator[Conflict]:
-    """Unless `all_known`, a Job that seems to be missing may be in a file that could not be read."""
+    """Yield the conflicts among Jobs and Sweeps.
+
+    Unless `all_known`, a Job that seems to be missing may be in a file that could not be read.
+    """
     yield from _dependencies(jobs, sweeps, all_known)
     yield from _checkpoint_folders(jobs)
     for sweep in sweeps:
@@ -48,7 +51,7 @@ def among_trials(sweep: SweepSpec, template: JobSpec) -> Findings:
 
 
 def filled_early(template: str, job: str, spec: JobSpec, point: Doc, **more: str) -> str:
-    """Empty if it depends on something that is not known until there is a run."""
+    """Fill in a template before there is a run, or return "" if it needs one."""
     values = {"user": user_name(), "job.name": job, **param_values({**spec.params, **point}), **more}
     return fill(template, values) if all(name in values for _, name in placeholders(template)) else ""
 

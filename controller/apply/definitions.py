@@ -124,7 +124,7 @@ class DefinitionBuilder:
         return shutil.which("sbatch") is not None
 
     def _storage(self, layers: Layers) -> tuple[tuple[str, ...], str]:
-        """The roots, the usable one first, and the problem if there is none."""
+        """Return the roots, the usable one first, and the problem if there is none."""
         listed = layers.settings.storage
         if listed not in self._roots:
             origin = self._profiles[layers.origins["storage"]].origin if listed else None
@@ -148,7 +148,10 @@ def _is_for_a_cluster(spec: JobSpec) -> bool:
 
 
 def _is_usable(root: str) -> bool:
-    """ctl makes the last parts of the path, but a missing top folder means another cluster."""
+    """Return whether runs can be kept there.
+
+    ctl makes the last parts of the path, but a missing top folder means another cluster.
+    """
     while not os.path.lexists(root):
         root = os.path.dirname(root)
     return root != "/" and os.path.isdir(root) and os.access(root, os.W_OK | os.X_OK)

@@ -71,7 +71,7 @@ def extended(entries: list[Entry], stored: Iterable[Run | Sweep | Template]) -> 
 
 
 def _same(new: JobSpec, old: JobSpec) -> bool:
-    """A sweep's trials have a null for `notify` that their template does not."""
+    """Return whether a spec is unchanged, passing over the null for `notify` that a sweep gives its trials."""
     return old in (new, new.replace(notify=None) if not new.notify else new)
 
 

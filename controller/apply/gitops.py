@@ -68,7 +68,7 @@ class GitSources:
         return self._store.sources.get(source.name) or source
 
     def pull(self, source: Source, url: str, options: Options) -> Applied | None:
-        """None if the branch is where it was when it was last applied."""
+        """Fetch and apply a remote's branch. Returns None if it is where it was when it was last applied."""
         source = self._store.sources.get(source.name) or source
         try:
             os.makedirs(source.repository, exist_ok=True)
@@ -85,7 +85,10 @@ class GitSources:
         return None
 
     def apply_branch(self, source: Source, options: Options) -> Applied:
-        """The tip is read under the lock, so that of two pushes close together, the later one stands."""
+        """Apply a branch.
+
+        The tip is read under the lock, so that of two pushes close together, the later one stands.
+        """
         with self._store.applying():
             source = self._store.sources.get(source.name) or source
             commit = Repository(source.repository).commit(f"refs/heads/{source.branch}")
@@ -120,7 +123,7 @@ class GitSources:
 
 
 def enter_saved_environment(workspace: Workspace, directory: str) -> None:
-    """A hook has almost no environment. Only git's own variables stay, since they say where the pushed objects are."""
+    """Give a hook the environment of `ctl git init`. Git's own variables stay, since they locate the pushed objects."""
     ours = {name: value for name, value in os.environ.items() if name.startswith("GIT_")}
     saved = read_environment(_environment_path(workspace, directory))
     os.environ.clear()

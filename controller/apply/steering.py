@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 
 def deleted(run: Run, *, purge: bool = False) -> Run:
-    """`delete` keeps the files, whatever `retain` said."""
+    """Return the run as deleted. Its files stay, whatever `retain` said, unless it is purged."""
     return run.edited(current=False, purge=purge, keep=True)
 
 

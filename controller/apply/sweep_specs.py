@@ -119,7 +119,7 @@ def _slots(pool: Pool, requests: Sequence[Request]) -> tuple[int, int, int]:
 
 
 def _memory(request: Request, cpus: int, gpus: int) -> int:
-    """What a node full of such trials asks for."""
+    """Return the memory that a node full of such trials asks for."""
     count = min(cpus // request.cpus_per_node, gpus // request.gpus_per_node if request.gpus_per_node else math.inf)
     return int(count * request.memory_per_node)
 

@@ -11,16 +11,16 @@ from controller.model.resolve import Request
 
 class Backend(Protocol):
     async def submit(self, batch: Batch) -> Reply:
-        """Never raises. When in doubt, the answer is UNKNOWN."""
+        """Submit a job or an array. This never raises: when in doubt, the answer is UNKNOWN."""
 
     async def query(self) -> list[QueueEntry]:
-        """Our jobs that are live or have ended lately, in one call. Raises Unanswered rather than guess."""
+        """Return our jobs that are live or have ended lately, in one call. Raises Unanswered rather than guess."""
 
     async def history(self, job_ids: Sequence[str]) -> list[QueueEntry]:
-        """What accounting knows of jobs that have left the queue. An empty answer proves nothing."""
+        """Return what accounting knows of jobs that have left the queue. An empty answer proves nothing."""
 
     async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
-        """Given the last query's answer, so that an array can go as a whole. Raises Unanswered."""
+        """Cancel jobs, or raise Unanswered. With the last query's answer, an array can go as a whole."""
 
     async def update(self, jobs: Sequence[QueueEntry], request: Request) -> bool:
         """Give waiting jobs the request's time, nodes, partition, QOS and account. Returns whether that was done."""

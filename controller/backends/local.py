@@ -96,7 +96,10 @@ class Local(SpoolBackend):
         return queue_entries
 
     def _need(self, batch: Batch) -> Need:
-        """Every node is this machine. CPUs can be oversubscribed, and a machine without GPUs runs on its CPUs."""
+        """Return the slots that a job takes.
+
+        Every node is this machine. CPUs can be oversubscribed, and a machine without GPUs runs on its CPUs.
+        """
         nodes, cpus, gpus = super()._need(batch)
         return Need(1, min(nodes * cpus, self.cpus), nodes * gpus if self.gpus else 0)
 
@@ -119,7 +122,7 @@ class Local(SpoolBackend):
                 self._dispatchers.append(subprocess.Popen(argv, cwd="/", start_new_session=True, **streams))  # type: ignore[call-overload]
 
     def _seems_gone(self, table: Table) -> bool:
-        """Whether another host that shares this folder has stopped dispatching."""
+        """Return whether another host that shares this folder has stopped dispatching."""
         return SpoolBackend._is_abandoned(self, table) or all(job.state != "RUNNING" for _, _, job in table.each())
 
 

@@ -13,9 +13,11 @@ from controller.protocol import files
 
 @functools.cache
 def _contents() -> dict[str, tuple[bytes, int]]:
-    """Each file with its time. Bytecode comes along, or a thousand first starts would each compile it.
+    """Return the runner's files with their times.
 
-    Read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it.
+    Bytecode comes along, or a thousand first starts would each compile it.
+
+    They are read once, so that a service goes on copying the runner that it knows while ctl is upgraded under it.
     """
     top, kinds = Path(__file__).parents[1], ("*.py", f"*.{sys.implementation.cache_tag}.pyc")
     paths = sorted(path for package in ("node", "protocol") for kind in kinds for path in (top / package).rglob(kind))
@@ -32,7 +34,10 @@ def runner_path(folder: str) -> str:
 
 
 def install_runner(folder: str) -> str:
-    """Each version has a folder of its own, so an upgrade cannot break a job that is queued."""
+    """Copy the runner beside the runs, and return its path.
+
+    Each version has a folder of its own, so an upgrade cannot break a job that is queued.
+    """
     path = runner_path(folder)
     if not os.path.isdir(path):
         draft = f"{path}.{os.urandom(4).hex()}"
@@ -55,7 +60,7 @@ def install_runner(folder: str) -> str:
 
 
 def start_script(runner: str, *arguments: str) -> str:
-    """The controller's own Python comes first, where the node can run it, since it is known to be new enough."""
+    """Return the batch script. It tries the controller's own Python early, since that is known to be new enough."""
     ours = os.path.realpath(sys.executable)
     command = shlex.join(["-IS", f"{runner}/node/__main__.py", *arguments])
     return f"""#!/bin/bash

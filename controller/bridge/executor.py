@@ -105,7 +105,10 @@ def _submit(executor: Any, submissions: list[Any]) -> list[Any]:
 
 
 def _done(job: Any, force_check: bool = False) -> bool:
-    """A result file says nothing for a job of ctl's: a rank can leave one in an attempt that is then continued."""
+    """Return whether the job is over, by ctl's word.
+
+    A rank can leave a result file in an attempt that is then continued.
+    """
     mode = "force" if force_check else "standard"
     if job.watcher.get_state(job.job_id, mode) == "UNKNOWN":
         return core.Job.done(job, force_check)

@@ -37,7 +37,10 @@ class Bookmarks:
     is_wanted = False
 
     def leave(self, argv: Sequence[str], *, is_exact: bool = False) -> None:
-        """`is_exact` says that the command would go on from just this point in the output."""
+        """Send the arguments that would take this command up again.
+
+        `is_exact` says that the command would go on from just this point in the output.
+        """
         if self.is_wanted:
             from controller.remote.commands import BOOKMARK
 
@@ -145,7 +148,7 @@ def _completions(ctx: click.Context, method: str, word: str) -> list[str]:
 
 
 def printable(words: object) -> str:
-    """A line from a log stays text, and cannot command the terminal."""
+    """Return text without the control characters by which a line from a log could command the terminal."""
     return _CONTROL.sub("", str(words))
 
 

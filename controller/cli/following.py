@@ -111,7 +111,7 @@ class _Watcher:
         return bool(self.failures) or all(map(progress.is_over, present))
 
     def _say_plainly(self, works: list[progress.Work]) -> None:
-        """What no event tells: why something waits, and how far a sweep has come."""
+        """Print what no event tells: why something waits, and how far a sweep has come."""
         for work in (work for work in works if work.phase not in OVER):
             if not isinstance(work, Run):
                 words = tables.sweep_progress(self._client, work)

@@ -47,7 +47,7 @@ def init(directory: str, branch: str, path: str) -> None:
 @click.argument("branch")
 @click.argument("path")
 def hook(stage: str, directory: str, branch: str, path: str) -> int:
-    """The first stage can refuse a push, but only the second knows that git has taken it."""
+    """Act as a git hook. The first stage can refuse a push, but only the second knows that git has taken it."""
     pushed = {ref: new for _, new, ref in map(str.split, sys.stdin) if new.strip("0")}
     commit = pushed.get(f"refs/heads/{branch}")
     if commit is None:

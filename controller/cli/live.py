@@ -9,6 +9,6 @@ from rich.text import Text
 
 @contextlib.contextmanager
 def live() -> Iterator[Callable[[str], None]]:
-    """What is printed meanwhile scrolls above it."""
+    """Yield a function that redraws the text. What is printed meanwhile scrolls above it."""
     with Live(auto_refresh=False) as display:
         yield lambda words: display.update(Text.from_ansi(words, no_wrap=True, overflow="ellipsis"), refresh=True)

@@ -50,7 +50,10 @@ _OWNED = {
 
 
 def check_job(spec: JobSpec, points: Sequence[Doc] = ({},), inherited: Container[str] = ()) -> Findings:
-    """`points` are a sweep's; between them they must hold every value that each param takes."""
+    """Yield what is wrong with a Job.
+
+    `points` are a sweep's; between them they must hold every value that each param takes.
+    """
     yield from _program(spec)
     yield from _policy(spec)
     yield from (each for each in _idle_fields(spec) if ".".join(map(str, each[0])) not in inherited)
@@ -65,7 +68,7 @@ def check_job(spec: JobSpec, points: Sequence[Doc] = ({},), inherited: Container
 
 
 def likely_mistakes(spec: JobSpec) -> Iterator[str]:
-    """Not errors, since other tools have placeholders of their own."""
+    """Yield warnings of what is probably a mistake, but could be meant."""
     for slip, name in re.findall(r"((?:(?<!\$)\{\{ *|\$\{)params\.([\w-]+) *\}\}?)", repr(spec.data)):
         if name in spec.params:
             yield f"{slip} reaches the program as it is; a placeholder is written ${{{{ params.{name} }}}}"
@@ -89,7 +92,7 @@ def likely_mistakes(spec: JobSpec) -> Iterator[str]:
 
 
 def owned_flag(field: str, argument: str) -> str:
-    """Why ctl keeps this argument for itself, if it does."""
+    """Return why ctl keeps this argument for itself, if it does."""
     flag = argument.split("=")[0] if argument.startswith("--") else argument[:2]
     owned = ((each, why) for flags, why in _OWNED[field].items() for each in flags.split())
     may_be_cut = len(flag) > 4  # Slurm takes abbreviations

@@ -52,7 +52,7 @@ class Document(NamedTuple):
     data: Any
 
     def problem(self, path: Path, message: str) -> Problem:
-        """Placed at the field, or at the nearest one above it that the file has."""
+        """Return a problem placed at the field, or at the nearest one above it that the file has."""
         line, node = self.line, self.data
         for part in path:
             if not isinstance(node, Map | Seq) or part not in node.lines:
@@ -88,7 +88,10 @@ def text_of(file: str, content: bytes) -> str:
 
 
 def scalar(plain: str) -> Any:
-    """Only JSON's numbers and booleans have a type. `no`, `010` and `12:00:00` are text."""
+    """Return the value of an unquoted scalar.
+
+    Only JSON's numbers and booleans have a type. `no`, `010` and `12:00:00` are text.
+    """
     if plain in _WORDS:
         return _WORDS[plain]
     if match := _NUMBER.fullmatch(plain):
@@ -111,7 +114,7 @@ def _decoded(content: bytes) -> str:
 
 
 def _refuse_early(events: Iterator[Any]) -> None:
-    """Counting takes a quarter of the time that building does. Aliases are counted in full only then."""
+    """Refuse a file with too many values before it is built, which takes four times as long as counting them."""
     values = depth = 0
     for event in events:
         values += isinstance(event, yaml.NodeEvent)
@@ -148,7 +151,7 @@ def _explained(error: yaml.YAMLError, source: str) -> _Unreadable:
     elif "nesting depth" in message:
         message = f"is nested more than {MOST_DEPTH} deep"
     elif "mapping values" in message:
-        message += "; check the indentation, or put quotes prerequisites a value that holds a colon"
+        message += "; check the indentation, or put quotes around a value that holds a colon"
     elif error.context_mark and error.context_mark.line != number:
         message += f" that starts on line {error.context_mark.line + 1}"
     return _Unreadable(number + 1, message)
@@ -241,7 +244,7 @@ class _Builder:
                 fields.blank += (key,)
             if isinstance(given, Map | Seq) or key == AS_TYPED:
                 self._complain(
-                    event, path, "a key must be a plain name; put quotes prerequisites a value that starts with { or ["
+                    event, path, "a key must be a plain name; put quotes around a value that starts with { or ["
                 )
             elif "\xa0" in key:
                 self._complain(event, path, "has a no-break space, which YAML does not take for a space; type it again")

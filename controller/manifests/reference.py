@@ -28,7 +28,7 @@ def fields(block: type[Block], prefix: str = "") -> Iterator[FieldDoc]:
 
 
 def find(path: str) -> FieldDoc:
-    """`job.spec.checkpoint`. The `spec` may be left out."""
+    """Return the field at a path such as `job.spec.checkpoint`. The `spec` may be left out."""
     kind, *parts = path.split(".")
     model = KINDS.get(kind.capitalize().removesuffix("s"))
     if model is None:
@@ -46,7 +46,7 @@ def find(path: str) -> FieldDoc:
 
 
 def json_schema() -> Doc:
-    """Draft 7, which the YAML language server knows best."""
+    """Return the schema of every kind in draft 7, which the YAML language server knows best."""
     _, schema = models_json_schema(
         [(model_of(model), "validation") for model in KINDS.values()], ref_template="#/definitions/{model}"
     )

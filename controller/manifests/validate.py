@@ -96,7 +96,7 @@ def check(block: type[Block], document: Document) -> tuple[Doc | None, list[Prob
 
 
 def _blank_blocks(document: Document) -> list[Problem]:
-    """These blocks mean something even when empty, and YAML would quietly take a bare key for null."""
+    """Report a bare key for a block that means something even when empty. YAML would quietly take it for null."""
     found = []
     for path in _MEANINGFUL_WHEN_EMPTY:
         parent = functools.reduce(
@@ -139,7 +139,7 @@ def _all_fields(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str
 
 
 def _without(data: Any, paths: tuple[Path, ...]) -> Any:
-    """A list goes whole if anything in it is wrong."""
+    """Return the data without the values at these paths. A list goes whole if anything in it is wrong."""
     if not isinstance(data, dict) or not paths:
         return data
     kept = {}

@@ -9,7 +9,10 @@ from controller.protocol.values import AS_TYPED, is_as_typed
 
 
 def to_json(data: Any, indent: int | None = 2) -> str:
-    """JSON can spell a number as it was typed, but Python's encoder cannot. So each goes in as a marked string."""
+    """Return JSON with numbers as they were typed.
+
+    Python's encoder cannot do that, so each goes in as a marked string.
+    """
     mark = os.urandom(8).hex()
 
     def marked(value: Any) -> Any:

@@ -43,7 +43,7 @@ def describe_os_error(error: OSError) -> str:
 
 
 def suggestion(word: str, known: Iterable[str], *, otherwise: str = "") -> str:
-    """A remedy for a misspelt name, beginning with a semicolon."""
+    """Return a remedy for a misspelt name, beginning with a semicolon."""
     import difflib  # only a command that fails needs it
 
     plain = {re.sub(r"[-_]", "", name).lower(): name for name in known}

@@ -37,7 +37,7 @@ def detect(profiles: Mapping[str, Profile], machine: Match) -> str:
 
 
 def lineage(profiles: Mapping[str, Profile], name: str) -> list[Profile]:
-    """The Profile and those that it extends, base first."""
+    """Return the Profile and those that it extends, base first."""
     chain: list[str] = []
     while name:
         if name in chain:

@@ -62,12 +62,12 @@ class Reply(NamedTuple):
 
 
 def array_id(job_id: str) -> str:
-    """`7` for the task `7_3`. A plain job's id is its own."""
+    """Return `7` for the task `7_3`. A plain job's id is its own."""
     return job_id.partition("_")[0]
 
 
 def slurm_name(job: str, token: str) -> str:
-    """The token goes in the name because names, unlike comments, reach accounting."""
+    """Return a job's name in Slurm. The token goes in the name because names, unlike comments, reach accounting."""
     return f"{job}.{token}"
 
 

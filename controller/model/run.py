@@ -248,5 +248,5 @@ class Event(NamedTuple):
     def about(
         cls, time: float, kind: str, name: str, reason: str, message: str, *, warning: bool = False, actor: str = ""
     ) -> "Event":
-        """For anything but a sweep's member, whose events name the sweep too."""
+        """Return an event about anything but a sweep's member, whose events name the sweep too."""
         return cls(time, kind, name, reason, message, name if kind == "sweep" else "", warning, actor)

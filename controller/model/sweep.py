@@ -96,7 +96,7 @@ def grid_points(spec: SweepSpec) -> Iterator[Doc]:
 
 
 def trial_name(sweep: str, point: Doc, spec: SweepSpec | None = None) -> str:
-    """It depends on this point alone, so no other edit to the sweep can rename the trial."""
+    """Return a trial's name. It depends on this point alone, so no other edit to the sweep can rename the trial."""
     name = spec.point_name(point) if spec else ""
     named = spec.points[name] if spec and name else {}
     parts = {key: f"{key}-{text(point[key])}" for key in sorted(point) if key not in named}

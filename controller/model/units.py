@@ -10,7 +10,7 @@ _PART = rf"({_NUMBER}) ?(w|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?
 
 
 def parse_duration(text: str, *, bare_minutes: bool = False) -> float:
-    """Seconds. A bare number means minutes only where Slurm says so, which is a job's time."""
+    """Return seconds. A bare number means minutes only where Slurm says so, which is a job's time."""
     text = text.strip()
     if re.fullmatch(_NUMBER, text):
         if bare_minutes or float(text) == 0:
@@ -28,7 +28,7 @@ def parse_duration(text: str, *, bare_minutes: bool = False) -> float:
 
 
 def format_duration(seconds: float, *, parts: int = 4) -> str:
-    """Exact by default. With fewer parts, rounded down for display."""
+    """Return a duration in words: exact by default, and with fewer parts rounded down."""
     rest, words = round(seconds, 3), []
     for unit in "dhm":
         amount, rest = divmod(rest, _SECONDS[unit])
@@ -43,7 +43,7 @@ def format_age(seconds: float) -> str:
 
 
 def parse_memory(text: str) -> int:
-    """Mebibytes. As in Slurm, G, GB and GiB all mean 1024 M."""
+    """Return mebibytes. As in Slurm, G, GB and GiB all mean 1024 M."""
     text = text.strip()
     if re.fullmatch(_NUMBER, text):
         remedy = 'write "all" for all of a node\'s' if float(text) == 0 else f"write {text}G or {text}M"

@@ -12,7 +12,7 @@ from controller.protocol.records import Attempt, Outcome
 
 
 def final_numbers(run: Run) -> set[int]:
-    """The attempts whose records need no second reading."""
+    """Return the attempts whose records need no second reading."""
     return {attempt.number for attempt in run.attempts if attempt.outcome and not attempt.inferred}
 
 
@@ -65,12 +65,12 @@ def close_last(run: Run, outcome: Outcome, now: float) -> Run:
 
 
 def is_unsure(attempt: Attempt) -> bool:
-    """A runner that Slurm ends cannot always learn why, and then says Cancelled."""
+    """Return whether the outcome is open or a guess. A runner that cannot learn why Slurm ends it says Cancelled."""
     return attempt.outcome in (None, Outcome.CANCELLED)
 
 
 def known_warning(attempt: Attempt) -> Outcome | None:
-    """Why its program was warned, unless that is only the runner's guess."""
+    """Return why its program was warned, unless that is only the runner's guess."""
     return None if attempt.warned is Outcome.CANCELLED else attempt.warned
 
 
@@ -86,7 +86,10 @@ def _overtaken(attempt: Attempt, following: Attempt) -> Attempt:
 
 
 def _reconciled(ours: Attempt | None, record: Attempt) -> Attempt:
-    """An inference stands until the runner's own end record turns up."""
+    """Return the better of our record and the folder's.
+
+    An inference stands until the runner's own end record turns up.
+    """
     if ours is None or ours.outcome is None:
         return record
     if record.outcome is Outcome.STOPPED:  # which we asked for only because we had given it up

@@ -39,7 +39,10 @@ def learn_limit(earlier: SubmitLimit | None, live: int, reason: str, message: st
 
 
 def arrange(ready: Sequence[Run], in_flight: dict[str, int], largest: int) -> list[Group]:
-    """Trials with the same request go as arrays of at most `largest`. Those beyond maxParallel are left out."""
+    """Group runs into sbatch calls.
+
+    Trials with the same request go as arrays of at most `largest`. Those beyond maxParallel are left out.
+    """
     groups = [Group((run,)) for run in ready if run.role is not Role.TRIAL]
     sweeps: dict[str, list[Run]] = {}
     for run in ready:
@@ -58,7 +61,7 @@ def arrange(ready: Sequence[Run], in_flight: dict[str, int], largest: int) -> li
 
 
 def in_flight(runs: Iterable[Run]) -> dict[str, int]:
-    """For each sweep, how many of its trials could be running at once."""
+    """Return, for each sweep, how many of its trials could be running at once."""
     tasks: Counter[tuple[str, str, int]] = Counter()
     for run in runs:
         if run.submission and run.role is Role.TRIAL and run.definition.parallel and run.verdict is None:

@@ -72,7 +72,7 @@ def is_under_way(run: Run) -> bool:
 
 
 def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: bool = True) -> Edit:
-    """For a Job whose work is unchanged. `by_user` is false when only a Profile has changed."""
+    """Return the edit for a Job whose work is unchanged. `by_user` is false when only a Profile has changed."""
     old, new = present.definition, wanted.definition
     asked = new.spec.suspend
     suspended = present.suspended if asked is None or not by_user else asked
@@ -99,7 +99,7 @@ def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: 
 def replace(
     present: Run | None, wanted: DesiredJob, home: RunLocation, choice: str, context: ContextMaker, now: float
 ) -> Edit:
-    """For a new Job, or one whose work has changed."""
+    """Return the edit for a new Job, or one whose work has changed."""
     if present is None:
         return Edit(Effect.RETURNED if home.earlier else Effect.NEW, _run_at(wanted, home, context, now))
     # Only the flag continues a run that has succeeded. `onChange` leaves it alone.
@@ -124,7 +124,10 @@ def replace(
 
 
 def retried(run: Run, context: RunContext) -> Run:
-    """With fresh budgets. It shows as Pending at once, so that nobody takes the old verdict for a new one."""
+    """Return the run with fresh budgets.
+
+    It shows as Pending at once, so that nobody takes the old verdict for a new one.
+    """
     fresh = {"verdict": None, "finished": None, "false_starts": (), "not_before": 0, "score": None, "inputs": ()}
     shown = {"phase": Phase.PENDING, "reason": "", "message": ""}
     checked = run.checked and run.reason != Reason.FOLDER_TAKEN  # it must see for itself that the folder is free now

@@ -32,7 +32,7 @@ def count_failures(strikes: Strikes, before: Run, after: Run, now: float) -> Str
 
 
 def avoided(strikes: Strikes, now: float) -> dict[str, float]:
-    """Each node with the time until which it is avoided."""
+    """Return each node with the time until which it is avoided."""
     bad = {node: times for node, times in strikes.items() if len(_recent(times, now)) >= _STRIKES}
     return {node: bad[node][0] + AVOID_SECONDS for node in sorted(bad, key=lambda node: -bad[node][-1])[:MOST_AVOIDED]}
 

@@ -34,7 +34,10 @@ def step_of_run(run: Run) -> Step:
 
 
 def step_of_sweep(sweep: Sweep, members: Iterable[Run], followed: Run | None) -> Step:
-    """An edit reaches the members only in the next pass, so the spec is part of the version too."""
+    """Return a sweep as a step.
+
+    An edit reaches the members only in the next pass, so the spec is part of the version too.
+    """
     runs, spec, own = [run for run in members if run.role is not Role.POOL], sweep.trial.spec, SweepSpec
     searched = sweep.spec.without(
         own.template, own.max_parallel, own.pool, own.retain, own.budget, own.suspend, own.notify

@@ -9,7 +9,7 @@ from controller.protocol.records import Outcome
 
 
 def judge(run: Run, policy: Policy) -> Verdict | None:
-    """A verdict, once given, stands until the user lifts it. So no later change of defaults can revive a run."""
+    """Return the run's verdict, or None if it goes on. One that is given stands until the user lifts it."""
     verdict = budget.verdict(run.charged, policy)
     if verdict and verdict.phase == Phase.SUCCEEDED and not (run.verdict and run.verdict.reason == Reason.FOLDER_TAKEN):
         return verdict

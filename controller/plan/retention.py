@@ -5,7 +5,10 @@ from controller.protocol.phases import Phase, Reason
 
 
 def collect_at(run: Run) -> float | None:
-    """Only a run that succeeded or failed expires. One that was cancelled or replaced may yet be continued."""
+    """Return when the run's folder goes, or None for never.
+
+    A cancelled or replaced run may yet be continued, so it stays.
+    """
     if run.finished is None or run.collected or run.keep or run.submission or run.reason == Reason.FOLDER_TAKEN:
         return None
     if run.keep is False:

@@ -51,7 +51,7 @@ def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequi
 
 
 def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
-    """Whether planning would change nothing, given no news from the folder. Most runs in most passes are."""
+    """Return whether planning would change nothing, given no news from the folder. Most runs in most passes are."""
     own = run.submission
     return (
         own is not None
@@ -67,7 +67,7 @@ def is_quiet(run: Run, queue_entry: QueueEntry | None) -> bool:
 
 
 def needs_records(run: Run, queue_entry: QueueEntry | None) -> bool:
-    """Whether the folder must be read although its runner has left no note."""
+    """Return whether the folder must be read although its runner has left no note."""
     if not run.checked or (run.open_attempt and not run.submission):
         return True
     own = run.submission
@@ -79,7 +79,7 @@ def needs_records(run: Run, queue_entry: QueueEntry | None) -> bool:
 
 
 def needs_queue(run: Run, prerequisites: Prerequisites, now: float) -> bool:
-    """An idle controller asks nothing of the scheduler."""
+    """Return whether the scheduler must be asked before this run can be planned."""
     return (
         run.submission is not None
         or run.open_attempt is not None

@@ -21,7 +21,7 @@ class Status(NamedTuple):
 
 
 def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
-    """None for a run that waits for nothing but to be submitted."""
+    """Return the run's status, or None if it waits for nothing but to be submitted."""
     if run.verdict:
         return Status(run.verdict.phase, run.verdict.reason, run.verdict.message)
     if run.submission:

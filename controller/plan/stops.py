@@ -35,7 +35,10 @@ def is_held_by_person(submission: Submission) -> bool:
 def carry_out(
     run: Run, queue_entry: QueueEntry | None, policy: Policy, now: float
 ) -> tuple[Run, list[Revoke | Cancel]]:
-    """A running job is only asked, so that it can save. The scheduler is called in if that leads nowhere."""
+    """Return the actions that stop a run.
+
+    A running job is only asked, so that it can save. The scheduler is called in if that leads nowhere.
+    """
     own = run.submission
     if own is None or own.stop_time is None:
         return run, []

@@ -26,7 +26,7 @@ _OUTCOMES = {
 
 
 def follow(run: Run, seen: Observation, now: float) -> Run:
-    """Only when the scheduler has answered. The run comes back without its submission once that is over."""
+    """Return the run as the scheduler's answer leaves it, which is without its submission once that is over."""
     assert run.submission and seen.answered is not None
     if seen.queue_entry and seen.queue_entry.is_live:
         return _live(run, run.submission, seen.queue_entry, now)
@@ -41,7 +41,7 @@ def follow(run: Run, seen: Observation, now: float) -> Run:
 
 
 def own_attempt(run: Run, submission: Submission) -> Attempt | None:
-    """The run's last attempt, if this submission made it."""
+    """Return the run's last attempt, if this submission made it."""
     last = run.attempts[-1] if run.attempts else None
     if last is None or last.number <= submission.after:
         return None
@@ -49,7 +49,10 @@ def own_attempt(run: Run, submission: Submission) -> Attempt | None:
 
 
 def may_be_slurms_cancel(run: Run, queue_entry: QueueEntry) -> bool:
-    """A node cancels a job that it can neither start nor requeue. Only accounting tells that from a person's cancel."""
+    """Return whether a node, and not a person, may have cancelled the job.
+
+    A node cancels a job that it can neither start nor requeue. Only accounting tells that from a person's cancel.
+    """
     own = run.submission
     if own is None or own.stop_time is not None or queue_entry.state != "CANCELLED" or not queue_entry.nodes:
         return False
@@ -58,7 +61,7 @@ def may_be_slurms_cancel(run: Run, queue_entry: QueueEntry) -> bool:
 
 
 def launch_failed(submission: Submission) -> bool:
-    """Slurm holds a job that a node could not start. It is the one hold that no person asked for."""
+    """Return whether Slurm holds the job because a node could not start it. No person asked for that hold."""
     return submission.is_waiting and reasons.is_launch_failure(submission.reason)
 
 
@@ -111,12 +114,15 @@ def _ended(run: Run, submission: Submission, queue_entry: QueueEntry, seen: Obse
 
 
 def _others_ran(run: Run, submission: Submission) -> bool:
-    """Then this submission was a twin that lost the claim, and left without a record."""
+    """Return whether another job has made attempts since, in which case this one lost the claim and left no record."""
     return own_attempt(run, submission) is None and run.last_number > submission.after
 
 
 def _closing(attempt: Attempt, scheduler: Outcome | None) -> Outcome:
-    """The job has ended, so a runner's guess of Cancelled stands only if the scheduler says so too."""
+    """Return the outcome of an attempt whose job has ended.
+
+    A runner's guess of Cancelled needs the scheduler's word.
+    """
     if scheduler in (None, Outcome.CANCELLED) and attempt.warned is Outcome.STOPPED:
         return Outcome.STOPPED
     return scheduler or known_warning(attempt) or Outcome.LOST
@@ -154,7 +160,7 @@ def _missing(run: Run, submission: Submission, seen: Observation, now: float) ->
 
 
 def patience(run: Run, submission: Submission) -> float:
-    """How long a job must be missing from good answers. It always takes two."""
+    """Return how long a job must be missing from the queue before it counts as gone. It always takes two answers."""
     attempt = own_attempt(run, submission)
     if attempt:
         return 0 if attempt.outcome and attempt.restarts >= submission.restarts else RECORD_DELAY

@@ -85,7 +85,7 @@ def verdict(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:
 
 
 def suspect_checkpoint(attempts: Sequence[Attempt]) -> Optional[tuple[str, float]]:
-    """The checkpoint, with its time, on which two attempts in a row have died, if nothing was saved since."""
+    """Return the checkpoint, with its time, on which two attempts in a row have died, if nothing was saved since."""
     deaths = _deaths_since_progress(attempts)
     return next((first for first, second in zip(deaths, deaths[1:]) if first == second), None)
 

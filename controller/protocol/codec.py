@@ -39,7 +39,7 @@ def encode(record: Any, without: tuple[str, ...] = ()) -> Doc:
 
 
 def decode(kind: type[T], data: Doc, given: Optional[Doc] = None) -> T:
-    """`given` holds fields that are stored elsewhere, already decoded."""
+    """Return the record in some JSON data. `given` holds fields that are stored elsewhere, already decoded."""
     decoders = _decoders(kind)  # type: ignore[arg-type]
     fields = dict(given) if given else {}
     for name, value in data.items():

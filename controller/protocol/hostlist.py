@@ -4,7 +4,7 @@ import re
 
 
 def expand_hosts(hostlist: str) -> list[str]:
-    """Slurm's `n[01-03,7],gpu1` as a list of names."""
+    """Return Slurm's `n[01-03,7],gpu1` as a list of names."""
     return [name for group in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist) for name in _expand(group)]
 
 

@@ -134,7 +134,7 @@ class Policy(NamedTuple):
     gpu_hours: float = 0
 
     def lead(self, limit: float = 0) -> float:
-        """Seconds between the warning and the kill."""
+        """Return the seconds between the warning and the kill."""
         if self.checkpoint is None:
             return PLAIN_GRACE
         if self.checkpoint.lead is not None and not 0 < limit <= self.checkpoint.lead:

@@ -46,7 +46,7 @@ def attempt_values(folder: RunFolder, attempt: Attempt, address: tuple[str, int]
 
 
 def script_index(command: list[str]) -> Optional[int]:
-    """Where a list such as `[bash, -c, SCRIPT]` holds shell code."""
+    """Return where a list such as `[bash, -c, SCRIPT]` holds shell code."""
     found = (at for at, word in enumerate(command[:-1]) if re.fullmatch(r"-[a-z]*c", word))
     flag = next(found, 0)
     return flag + 1 if any(re.fullmatch(r"(.*/)?(ba|da|z)?sh", word) for word in command[:flag]) else None

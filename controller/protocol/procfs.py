@@ -41,7 +41,7 @@ def environment(pid: int) -> dict[str, str]:
 
 
 def is_alive(pid: int, started: int) -> bool:
-    """The start time tells the process from a later one with its id."""
+    """Return whether a process still runs. The start time tells the process from a later one with its id."""
     process = inspect(pid)
     return process is not None and process.started == started and process.state != "Z"
 

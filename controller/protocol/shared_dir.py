@@ -41,7 +41,7 @@ class SharedDir(NamedTuple):
         return f"{self.path}/orders/{token}.json"
 
     def output(self, token: str) -> str:
-        """What the scheduler and the runner say before there is an attempt to log to."""
+        """Return the file for what the scheduler and the runner say before there is an attempt to log to."""
         return f"{self.path}/output/{token}.log"
 
     def environment(self, name: str) -> str:

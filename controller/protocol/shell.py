@@ -41,7 +41,7 @@ class _Use(NamedTuple):
 
 
 def bind(script: str, values: Values) -> tuple[str, dict[str, str]]:
-    """The script with references for placeholders, and the variables that it now needs."""
+    """Return the script with references for placeholders, and the variables that it now needs."""
     if "${{" not in script:
         return script, {}
     uses, variables = _uses(script), dict[str, str]()
@@ -130,13 +130,13 @@ def _heredoc_uses(body: str, *, quoted: bool) -> Iterator[_Use]:
 
 
 def _inner_script(script: str, at: int) -> str:
-    """The quoted word that starts here, if another shell will run it: `srun bash -c '...'`."""
+    """Return the quoted word that starts here, if another shell will run it: `srun bash -c '...'`."""
     word = re.compile(_QUOTED).match(script, at)
     return word[0] if word and re.search(_INNER_SHELL, script[max(0, at - 80) : at]) else ""
 
 
 def _inner_uses(word: str) -> Iterator[_Use]:
-    """References that the outer shell passes on untouched, for the inner one to expand."""
+    """Yield references that the outer shell passes on untouched, for the inner one to expand."""
     if word[0] == "'":
         return (use._replace(reference=use.reference.replace("'", "'\\''")) for use in _uses(word[1:-1]))
     inner = re.sub(r'\\([\\"`$])', r"\1", word[1:-1])

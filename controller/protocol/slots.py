@@ -27,7 +27,7 @@ def idle(capacity: Sequence[Slots], taken: Iterable[Slots]) -> list[Slots]:
 
 
 def fit(need: Need, free: Sequence[Slots]) -> Optional[tuple[Slots, ...]]:
-    """All that it needs or nothing, on the fullest nodes that will do, which keeps others whole for large jobs."""
+    """Return all the slots that a job needs, or None. They are on the fullest nodes, which keeps others whole."""
     able = [node for node in free if node.cpus >= need.cpus and len(node.gpus) >= need.gpus]
     chosen = sorted(able, key=lambda node: (len(node.gpus), node.cpus))[: need.nodes]
     if len(chosen) < need.nodes:
@@ -36,6 +36,6 @@ def fit(need: Need, free: Sequence[Slots]) -> Optional[tuple[Slots, ...]]:
 
 
 def reserve(need: Need, free: Sequence[Slots]) -> list[Slots]:
-    """The idle slots to hold for a job that does not fit yet, on the nodes that are nearest to fitting it."""
+    """Return the idle slots to hold for a job that does not fit yet, on the nodes that are nearest to fitting it."""
     nearest = sorted(free, key=lambda node: (-min(len(node.gpus), need.gpus), -min(node.cpus, need.cpus)))
     return [Slots(node.node, min(node.cpus, need.cpus), node.gpus[: need.gpus]) for node in nearest[: need.nodes]]

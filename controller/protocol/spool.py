@@ -80,7 +80,7 @@ class Spool:
         self.path = path
 
     def try_lock(self) -> Optional[int]:
-        """The descriptor that makes its holder this host's dispatcher."""
+        """Return the descriptor that makes its holder this host's dispatcher."""
         descriptor = os.open(f"{self.path}/dispatcher.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -111,7 +111,7 @@ class Spool:
         files.write_json(f"{self.path}/table.json", table.encoded())
 
     def view(self) -> tuple[Table, set[tuple[str, int]]]:
-        """The table with the waiting tickets added, and the jobs whose cancellation waits.
+        """Return the table with the waiting tickets added, and the jobs whose cancellation waits.
 
         Tickets are read first, because the dispatcher removes one only after publishing it.
         """

@@ -20,7 +20,7 @@ def is_as_typed(value: Any) -> bool:
 
 
 def typed(value: Any) -> Any:
-    """The value as plain JSON data."""
+    """Return the value as plain JSON data."""
     if isinstance(value, dict):
         if AS_TYPED in value:
             return json.loads(value[AS_TYPED].lower())
@@ -29,7 +29,7 @@ def typed(value: Any) -> Any:
 
 
 def text(value: Any) -> str:
-    """The value as the user wrote it. Lists and maps become JSON."""
+    """Return the value as the user wrote it. Lists and maps become JSON."""
     if isinstance(value, str) or type(value) is int:
         return str(value)
     if is_as_typed(value):
@@ -69,7 +69,7 @@ def fill_data(template: Any, values: Values) -> Any:
 
 
 def placeholders(template: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], str]]:
-    """Each placeholder in nested data, with the path to the string that holds it."""
+    """Yield each placeholder in nested data, with the path to the string that holds it."""
     if isinstance(template, str):
         for name in PLACEHOLDER.findall(template):
             yield path, name
@@ -79,7 +79,7 @@ def placeholders(template: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tu
 
 
 def param_values(params: Values, prefix: str = "params") -> dict[str, Any]:
-    """Placeholder names for params, nested ones included: `params.optimizer.lr`."""
+    """Return params by their placeholders' names, nested ones included: `params.optimizer.lr`."""
     found = {}
     for key, value in params.items():
         found[f"{prefix}.{key}"] = value

@@ -24,7 +24,7 @@ Planned = tuple[Run, Step]
 
 
 def before_commit(planned: Sequence[Planned]) -> list[Planned]:
-    """What must be on disk before the new state is stored. A run for which that fails stays as it was."""
+    """Write what must be on disk before the new state is stored. A run for which that fails stays as it was."""
     by_root: dict[str, list[Planned]] = {}
     for each in planned:
         by_root.setdefault(each[0].context.root, []).append(each)

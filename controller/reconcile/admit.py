@@ -17,7 +17,7 @@ def admit(
     context: ContextMaker,
     now: float,
 ) -> list[Edit]:
-    """Changes nothing itself. `present` holds the current runs, by Job."""
+    """Return the edit for each wanted Job, and change nothing. `present` holds the current runs, by Job."""
     moving = [each for each in wanted if each.name not in present or not edits.same_work(present[each.name], each)]
     homes = dict(zip((each.name for each in moving), folders.find_homes(store, moving), strict=True))
     return [

@@ -75,7 +75,7 @@ class Cache:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Inside it, the lease is ours and the cache is up to date."""
+        """Open a transaction in which the lease is ours and the cache is up to date."""
         try:
             with self.store.writing():
                 self._lease.check()
@@ -86,14 +86,17 @@ class Cache:
             raise
 
     def record_pass(self, news: Doc) -> None:
-        """Under the lease, like every write. It loads no run."""
+        """Store what a pass has to say of itself. It loads no run."""
         with self.store.writing():
             self._lease.check()
             self.shared_dirs = self.store.shared_dirs
             self.store.set("pass", self.store.get("pass", {}) | news)
 
     def commit(self, changes: Sequence[Change], events: Sequence[Event] = ()) -> set[str]:
-        """Returns the runs left as they were, because a user changed them after they were planned on."""
+        """Store changes to runs.
+
+        Returns those left as they were, because a user changed them after they were planned on.
+        """
         if not changes and not events:
             return set()
         with self.transaction():
@@ -102,7 +105,7 @@ class Cache:
         return stale
 
     def amend(self, changes: dict[str, Callable[[Run], Run]], events: Sequence[Event] = ()) -> None:
-        """For the results of actions, which hold whatever users have done meanwhile."""
+        """Store the results of actions, which hold whatever users have done meanwhile."""
         with self.transaction():
             present = [self.runs[each] for each in changes if each in self.runs]
             self._save([(run, changes[run.id](run)) for run in present], list(events))

@@ -31,7 +31,7 @@ _RETIRED_SECONDS = 90 * 86400.0
 
 
 def expired(store: Store, now: float, limit: int = _AT_ONCE) -> list[Run]:
-    """Less those whose folder a Job that comes after them may still read."""
+    """Return the runs whose time is up, less those whose folders other work still needs."""
     due = store.runs.expired(now, limit)
     awaited = store.runs.awaited_names() if due else set()
     return [run for run in due if run.observed == run.generation and not _is_needed(run, awaited)]
@@ -75,7 +75,7 @@ def _is_needed(run: Run, awaited: set[str]) -> bool:
 
 
 def purge(cache: Cache) -> list[Run]:
-    """The runs of Jobs deleted with --purge, once they have stopped."""
+    """Erase and return the runs of Jobs deleted with --purge, once they have stopped."""
     doomed = [run for run in cache.runs.values() if run.purge and run.phase in OVER and not run.submission]
     if doomed:
         with cache.transaction():
@@ -110,7 +110,7 @@ def empty_trash(shared_dirs: list[SharedDir]) -> None:
 
 
 def surplus_checkpoints(store: Store) -> Iterator[tuple[str, Run]]:
-    """Of runs at rest. A running attempt tidies its own."""
+    """Yield the checkpoints that `retain` lets go, of runs at rest. A running attempt tidies its own."""
     for run in (run for sweep in ("", *store.sweeps.names()) for run in store.runs.of_sweep(sweep, resting_only=True)):
         rules = resolve.policy(run.definition).checkpoint
         if rules and rules.keep and not run.collected:

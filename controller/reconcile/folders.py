@@ -60,7 +60,10 @@ def read_records(run: Run, state: str) -> Records:
 
 
 def is_same_project(old: Origin, new: Origin) -> bool:
-    """A spec that was moved, alone or with its project, is still its own."""
+    """Return whether two origins are one project.
+
+    A spec that was moved, alone or with its project, is still its own.
+    """
     if old.project == new.project:
         return True
     return not old.source and not new.source and (old.file == new.file or not os.path.exists(old.file or old.project))
@@ -80,7 +83,10 @@ def find_homes(store: Store, wanted: Sequence[DesiredJob]) -> list[RunLocation]:
 
 
 def _return_to(store: Store, wanted: DesiredJob, earlier: Run) -> RunLocation:
-    """The id may have gone to other work since: through --keep-run, or to another project's Job of this name."""
+    """Return where a spec's earlier run is.
+
+    Its id may have gone to other work, through --keep-run or another project.
+    """
 
     def is_mine(run: Run) -> bool:
         # A project that goes from `ctl apply` to `git push` has a new origin, and the same runs.
@@ -96,7 +102,7 @@ def _return_to(store: Store, wanted: DesiredJob, earlier: Run) -> RunLocation:
 
 
 def fresh_home(store: Store, wanted: DesiredJob) -> RunLocation:
-    """For a rerun: an id that no run of this spec has had."""
+    """Return a place for a rerun, with an id that no run of this spec has had."""
     index, roots = FolderIndex(1), wanted.definition.roots
     taken = {run.id for run in store.runs.of_job(wanted.name)}
     ids = (f"{wanted.natural_id}-{number}" for number in range(2, 1 << 30))
@@ -106,7 +112,7 @@ def fresh_home(store: Store, wanted: DesiredJob) -> RunLocation:
 
 
 def point_to(wanted: DesiredJob, run: Run) -> None:
-    """After a rerun or --keep-run, a spec's run has another id than the spec gives. An alias says which."""
+    """Write an alias to a run whose id is not the one that its spec gives, as after a rerun or --keep-run."""
     if run.id != wanted.natural_id:
         for root in {run.context.root, wanted.definition.roots[0]}:
             files.write_json(_alias_path(root, wanted.natural_id), {"run": run.id})
@@ -127,7 +133,7 @@ def erase(runs: Iterable[Run]) -> None:
 
 
 def throw_away(folder: RunFolder, shared_dir: SharedDir) -> None:
-    """One rename, so that a run is never seen half removed. The trash is emptied outside any transaction."""
+    """Move a run's folder to the trash in one rename, so that it is never seen half removed."""
     if files.exists(folder.path):
         os.makedirs(shared_dir.trash, exist_ok=True)
         os.rename(folder.path, f"{shared_dir.trash}/{folder.id}.{os.urandom(4).hex()}")

@@ -76,7 +76,7 @@ class Controller:
         return any(map(_notes, self._inboxes))
 
     async def run_pass(self, *, acting: bool = True, asking: bool = True) -> Summary:
-        """The caller holds the lease."""
+        """Make one pass. The caller holds the lease."""
         start = time.monotonic()
         self._due = start + min(self._interval, 10)  # should this one fail
         revision = self.cache.revision
@@ -98,7 +98,7 @@ class Controller:
         return self.summary
 
     async def try_pass(self, *, acting: bool = True, asking: bool = True) -> LeaseRecord | None:
-        """One pass with a lease of its own. Returns whoever holds the lease instead."""
+        """Make one pass with a lease of its own. Returns whoever holds the lease instead."""
         if other := self.lease.acquire():
             return other
         try:
@@ -178,7 +178,7 @@ class Controller:
             task.cancel()
 
     def _take_notes(self) -> set[str]:
-        """Removed before the folders are read, so that a note that comes meanwhile is not lost."""
+        """Remove and return the runners' notes. That comes before the folders are read, so a later note is not lost."""
         noted = set()
         for inbox in self._inboxes:
             for name in _notes(inbox):

@@ -29,7 +29,9 @@ class Queue:
         self.time = time
 
     def find(self, submission: Submission) -> QueueEntry | None:
-        """By token as well as id, since a slurmctld that was killed gives the same ids out again."""
+        """Return a submission's job, matched by token as well as id, since a slurmctld that was killed gives the same
+        ids out again.
+        """
         found = self._by_id.get(submission.job_id)
         if found and found.token == submission.token:
             return found
@@ -94,7 +96,7 @@ class Observer:
         return queue.find(run.submission) if queue and run.submission else None
 
     def find_untracked(self, runs: Iterable[Run], shared_dirs: Sequence[SharedDir]) -> None:
-        """Live jobs that are nobody's submission. They are ours only if we hold their order."""
+        """Find live jobs that are nobody's submission. They are ours only if we hold their order."""
         # Each answer is searched once, before this pass has changed who owns what.
         fresh = [queue for queue in dict.fromkeys(self.queues.values()) if queue not in self._searched]
         self._searched.update(fresh)
@@ -113,7 +115,10 @@ class Observer:
                     )
 
     async def look(self, runs: Sequence[Run], noted: set[str], last_answered: float) -> list[Observation]:
-        """Folders are read after the query, so that they are at least as new as its answer."""
+        """Return what can be seen of each run.
+
+        Folders are read after the query, so that they are at least as new as its answer.
+        """
         index = FolderIndex(sum(not run.checked for run in runs))
         seen = [self._look(run, run.id in noted, index, last_answered) for run in runs]
         gone = [at for at, run in enumerate(runs) if _has_ended_unexplained(run, seen[at])]

@@ -75,7 +75,7 @@ def update_policy(runs: Iterable[Run]) -> None:
 
 
 def withdraw(batch: Batch) -> None:
-    """For a batch that was refused. Were it queued after all, its runner would find nothing to do."""
+    """Remove the order for a batch that was refused. Were it queued after all, its runner would find nothing to do."""
     files.discard(batch.order)
 
 

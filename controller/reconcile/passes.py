@@ -169,7 +169,7 @@ class Pass:
         self._observer.find_untracked(self._cache.runs.values(), self._cache.shared_dirs)
 
     async def _ask(self, targets: set[Target]) -> None:
-        """Each scheduler is asked once a pass."""
+        """Query those of these schedulers that this pass has not asked yet."""
         targets -= self._observer.queues.keys() | self._observer.failures.keys() | self._denied
         self._denied |= {target for target in targets if not self._may_ask(target)}
         await self._observer.query(sorted(targets - self._denied))
@@ -226,7 +226,7 @@ class Pass:
         }
 
     def _unblocked(self) -> set[str]:
-        """Runs that waited for others, which have moved since."""
+        """Return the runs that waited for others, which have moved since."""
         waiting = [
             run
             for run in self._cache.runs.values()
@@ -277,7 +277,7 @@ class Pass:
             self._wakes["gc"] = now
 
     def _record(self, revision: int) -> Doc:
-        """How fresh the status is, and Slurm's estimates, which change too often to store with each run."""
+        """Return how fresh the status is, and Slurm's estimates, which change too often to store with each run."""
         observer, now = self._observer, self._world.now()
         record: Doc = {"time": now, "unreadable": list(observer.unreadable.values())[:3]}
         if self._elsewhere is not None:

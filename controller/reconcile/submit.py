@@ -48,7 +48,7 @@ class Submitter:
         self._environment = functools.cache(read_environment)
 
     async def submit(self) -> float | None:
-        """Returns when to try again, if anything was held back by the scheduler."""
+        """Submit what is ready. Returns when to try again, if anything was held back by the scheduler."""
         self._take_inputs()
         lines: dict[tuple[Target, str], list[str]] = {}
         over_quota = quotas.held_back(list(self._waiting.values()), self._cache.runs.values())
@@ -224,7 +224,9 @@ class Submitter:
         return run._replace(reason=Reason.SUBMIT_DEFERRED, message="the scheduler is not answering; ctl will try again")
 
     def _line(self, run: Run) -> str:
-        """Runs that probably share a submit limit, so that one that is reached does not hold up the others."""
+        """Return a key for the runs that probably share a submit limit, so that one limit does not hold up the
+        others.
+        """
         if (known := run.definition).id not in self._lines:
             target, slurm = known.target, known.spec.slurm
             self._lines[known.id] = repr((target.kind, target.address, slurm.account, slurm.partition, slurm.qos))

@@ -176,7 +176,7 @@ def _feed(connection: Connection, argv: list[str]) -> None:
 
 
 def _on_a_terminal(context: Context, argv: list[str]) -> int:
-    """A terminal cannot carry the request, so it goes as an argument, with what the login shell would have set."""
+    """Run a command there on a terminal. That cannot carry the request, which therefore goes as an argument."""
     far_side = check(context)
     request = {"argv": argv, "dir": context.dir, "env": far_side["environment"]}
     encoded = base64.urlsafe_b64encode(json.dumps(request).encode()).decode()

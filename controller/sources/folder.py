@@ -77,7 +77,7 @@ def specs_in(folder: str, skip: str = "") -> list[str]:
 
 
 def place(path: str) -> str:
-    """An absolute path that is the same however the folder was reached."""
+    """Return an absolute path that is the same however the folder was reached."""
     if os.path.isdir(path):
         return os.path.realpath(path)
     folder, name = os.path.split(os.path.abspath(path))
@@ -90,7 +90,7 @@ def read(path: str) -> bytes:
 
 
 def project_root(folder: str) -> str:
-    """The top of the git tree that holds the folder, or else where ctl was run."""
+    """Return the top of the git tree that holds the folder, or else where ctl was run."""
     while not os.path.exists(f"{folder}/.git"):
         if folder == "/" or os.path.exists(f"{folder}/ctl.db"):  # a laptop's copy is no part of a tree around the state
             return os.getcwd()
@@ -99,7 +99,10 @@ def project_root(folder: str) -> str:
 
 
 def _walk(folder: str, skip: str, rules: tuple[Rule, ...]) -> Iterator[str]:
-    """A folder that cannot be read raises, since passing over it could prune its Jobs."""
+    """Yield the spec files in a folder.
+
+    A folder that cannot be read raises, since passing over it could prune its Jobs.
+    """
     rules = (*rules, *_rules(folder))
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         is_folder = entry.is_dir()
@@ -118,7 +121,7 @@ def _leads_nowhere(path: str, parent: str, skip: str) -> bool:
 
 
 def _inherited_rules(folder: str) -> list[Rule]:
-    """From the folders above, as far as the project root."""
+    """Return the lines of .ctlignore from the folders above, as far as the project root."""
     folder = os.path.abspath(folder)
     top, rules = project_root(folder), list[Rule]()
     while folder.startswith(top.rstrip("/") + "/") and folder != "/":
@@ -136,7 +139,10 @@ def _rules(folder: str) -> list[Rule]:
 
 
 def _is_ignored(path: str, is_folder: bool, rules: tuple[Rule, ...]) -> bool:
-    """As in .gitignore: the last match wins, `!` takes back, and a slash anchors."""
+    """Return whether the rules leave a path out.
+
+    As in .gitignore: the last match wins, `!` takes back, and a slash anchors.
+    """
     for folder, line in reversed(rules):
         pattern = line.removeprefix("!").removeprefix("**/")
         subject = os.path.relpath(path, folder) if "/" in pattern.rstrip("/") else os.path.basename(path)

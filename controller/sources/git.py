@@ -61,7 +61,10 @@ class Repository:
         return os.fsdecode(done.stdout)
 
     def fetch(self, url: str, branch: str) -> None:
-        """The address may hold credentials, so it goes neither into an argument nor into the repository."""
+        """Fetch a branch.
+
+        The address may hold credentials, so it goes neither into an argument nor into the repository.
+        """
         count = int(self._env.get("GIT_CONFIG_COUNT", 0))
         remote = {f"GIT_CONFIG_KEY_{count}": "remote.origin.url", f"GIT_CONFIG_VALUE_{count}": url}
         fetch = ("fetch", "--quiet", "--no-write-fetch-head", "origin", f"+refs/heads/{branch}:refs/heads/{branch}")

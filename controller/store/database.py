@@ -21,7 +21,7 @@ FORMAT = 3
 
 class Database:
     def __init__(self, path: str | None) -> None:
-        """With no path, an empty database in memory."""
+        """Stand for the database at a path, or with none for an empty one in memory."""
         self.path = path
         self.opened = 0  # how often; when this moves, whatever was cached from the last file is void
         self._connection: sqlite3.Connection | None = None
@@ -30,7 +30,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        """Nested ones join the outermost. None may last across an `await`."""
+        """Open a transaction. Nested ones join the outermost. None may last across an `await`."""
         if self._depth:
             yield
             return

@@ -54,7 +54,7 @@ class Lease:
         self._me = holder or Holder.me()
 
     def acquire(self, *, is_service: bool = False) -> LeaseRecord | None:
-        """Returns whoever stands in the way."""
+        """Take or renew the lease. Returns whoever holds it instead."""
         with self._store.writing():
             other = current_lease(self._store, self._clock())
             if other and other.holder != self._me:
@@ -63,7 +63,9 @@ class Lease:
         return None
 
     def check(self) -> None:
-        """In every transaction of the reconciler, so that one that was paused and replaced commits nothing."""
+        """Raise LeaseLost unless the lease is ours, so that a reconciler that was paused and replaced commits
+        nothing.
+        """
         with self._store.writing():
             mine = self._mine()
             if mine is None:

@@ -30,7 +30,7 @@ def m001_first_format(db: Database) -> None:
 
 @migrations()
 def m002_shorter_submissions(db: Database) -> None:
-    """Rows may now leave out what a submission shares with its definition. Format 1 would call them corrupt."""
+    """Let rows leave out what a submission shares with its definition. Format 1 would call them corrupt."""
     db.execute("PRAGMA user_version = 2")
 
 

@@ -60,7 +60,7 @@ class Runs:
         return self._where(_OF_JOBS, _compact([job]))
 
     def of_sweep(self, sweep: str, *, retired_too: bool = False, resting_only: bool = False) -> list[Run]:
-        """With an empty name, the Jobs that belong to no sweep."""
+        """Return a sweep's members, or with an empty name the Jobs that belong to no sweep."""
         return self._where("sweep = ? AND current >= ? AND +active <= ?", sweep, not retired_too, not resting_only)
 
     def failed_in(self, sweep: str) -> list[Run]:
@@ -84,7 +84,7 @@ class Runs:
         return found
 
     def unfinished(self) -> list[Run]:
-        """Those that may yet start an attempt, with or without the user's help."""
+        """Return the runs that may yet start an attempt, with or without the user's help."""
         return self._where(_UNFINISHED)
 
     def awaited_names(self) -> set[str]:
@@ -120,7 +120,10 @@ class Runs:
         self._db.execute_many("DELETE FROM runs WHERE id = ?", [(each,) for each in ids])
 
     def forget_retired(self, before: float) -> None:
-        """Their folders still speak for them, should their specs come back."""
+        """Delete the rows of runs that were replaced long ago.
+
+        Their folders still speak for them, should their specs come back.
+        """
         retired = "NOT current AND NOT active AND collect_at IS NULL"
         self._db.execute(
             f"DELETE FROM runs WHERE {retired} AND coalesce(json_extract(body, '$.finished'), created) < ?",

@@ -78,7 +78,7 @@ class Sweeps(Named[Sweep]):
 
 class Store:
     def __init__(self, workspace: Workspace, *, create: bool = True, database: Database | None = None) -> None:
-        """Without `create`, a workspace that has never been used reads as empty and stays untouched."""
+        """Open the store. Without `create`, a workspace that has never been used reads as empty and stays untouched."""
         if create:
             workspace.create()
         self.workspace = workspace
@@ -163,7 +163,7 @@ class Store:
     def events(
         self, *, name: str = "", sweep: str = "", after: int = 0, before: int = 0, limit: int = 200
     ) -> dict[int, Event]:
-        """The last ones that match, by id, oldest first."""
+        """Return the last events that match, by id, oldest first."""
         tests = {"name = ? AND kind = 'job'": name, "sweep = ?": sweep, "id > ?": after, "id < ?": before}
         where = " AND ".join(["1", *(test for test, value in tests.items() if value)])
         sql = f"SELECT id, {', '.join(Event._fields)} FROM events WHERE {where} ORDER BY id DESC LIMIT ?"
@@ -188,7 +188,7 @@ class Store:
         self.db.execute("DELETE FROM outbox WHERE id = ?", notice)
 
     def _settle_in(self) -> None:
-        """A new database notes its birth. One that was moved with its project corrects the paths that it holds."""
+        """Note when a new database was made, or correct the paths in one that was moved with its project."""
         with self.writing():
             old, new = self.get("home"), self.workspace.path
             if old is None:

@@ -40,7 +40,7 @@ class Workspace:
         return cls(f"{folder}/state")
 
     def create(self) -> None:
-        """It holds saved environments, so it is private to its user."""
+        """Make the folder. It holds saved environments, so it is private to its user."""
         try:
             os.makedirs(self.inbox, mode=0o700, exist_ok=True)
             if os.stat(self.path).st_mode & 0o077:
@@ -67,14 +67,19 @@ class Workspace:
         return time.time() + self._clock_offset
 
     def remembered(self) -> Doc:
-        """What was settled at first use. It lives outside the database, so that losing that changes no choice."""
+        """Return what was settled at first use.
+
+        It lives outside the database, so that losing that changes no choice.
+        """
         return files.read_json(self._site) or {}
 
     def remember(self, **facts: str) -> None:
         files.write_json(self._site, self.remembered() | facts)
 
     def command(self, *arguments: str) -> list[str]:
-        """This ctl on this state folder, for a hook or a service, which has no PATH to speak of."""
+        """Return the command for this ctl on this state folder, for a hook or a service, which has no PATH to
+        speak of.
+        """
         return [sys.executable, "-P", "-m", "controller", "--state", self.path, *arguments]
 
     def lock(self, path: str) -> contextlib.AbstractContextManager[object]:

@@ -110,7 +110,7 @@ def timestamp(seconds: float | None) -> str | None:
 
 
 def without_secrets(spec: Any) -> Any:
-    """A webhook's address is as good as a password."""
+    """Return a spec with its webhook's address hidden, since that is as good as a password."""
     if not isinstance(spec, dict):
         return spec
     shown = {

@@ -86,7 +86,7 @@ def _last_lines(run: Run, attempt: Attempt) -> list[str]:
 
 
 def _next_step(run: Run, now: float) -> tuple[str, bool]:
-    """In words, and whether it takes a controller."""
+    """Return what happens next in words, and whether it takes a controller."""
     if run.phase in OVER:
         return _after_the_end(run, now)
     if run.reason == Reason.BUDGET_SPENT:

@@ -110,5 +110,5 @@ def _short(value: object) -> str:
 
 
 def _began(run: Run) -> float:
-    """After the database has been lost, a run is older than its row."""
+    """Return when a run began. After the database has been lost, a run is older than its row."""
     return min(run.created, (run.attempts and run.attempts[0].start_time) or run.created)

@@ -12,7 +12,7 @@ _CHUNK = 1 << 16
 
 
 def attempt_numbers(run: Run) -> list[int]:
-    """The folder knows of a new attempt before the store does."""
+    """Return the numbers of the run's attempts. The folder knows of a new attempt before the store does."""
     if run.collected:
         raise NotFound(f"the folder of job/{run.job} has been collected, with its logs")
     return run.folder.attempt_numbers()
@@ -60,7 +60,7 @@ def read_from(path: str, offset: int) -> Iterator[bytes]:
 
 
 def read_text(path: str, offset: int, limit: int) -> tuple[str, int]:
-    """A page of text and the offset of the next, never cutting a character in two."""
+    """Return a page of text and the offset of the next, never cutting a character in two."""
     with open(path, "rb") as file:
         file.seek(offset)
         content = file.read(max(limit, 4))

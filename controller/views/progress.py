@@ -34,7 +34,7 @@ class Progress:
         self._store = store
 
     def reload(self, references: Sequence[str]) -> dict[str, Work | None]:
-        """None for one that has been deleted."""
+        """Return Jobs and Sweeps as they are now, with None for one that has been deleted."""
         names = [each.partition("/")[2] for each in references]
         with self._store.reading():
             runs = self._store.runs.current(names)
@@ -105,7 +105,7 @@ def is_over(work: Work) -> bool:
 
 
 def failure(name: str, work: Work | None) -> str:
-    """Why waiting for it is in vain, if it is."""
+    """Return why waiting for it is in vain, if it is."""
     if work is None:
         return f"{name} was deleted"
     if (is_over(work) and work.phase is not Phase.SUCCEEDED) or work.reason in BLOCKED_BY_DEPENDENCY:

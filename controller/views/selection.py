@@ -67,7 +67,7 @@ class Selector:
         return Selection([each for each in found if matches(labels_of(each))], len(names) == 1 and not selector)
 
     def select_some(self, words: Sequence[str], selector: str, everything: bool) -> Selection:
-        """For commands that change things, which never assume that all are meant."""
+        """Return the selection for a command that changes things, which never assumes that all are meant."""
         if not (selector or everything or words[1:] or (words and (not _kind(words[0]) or self._exists(words[0])))):
             raise CtlError("name a Job or a Sweep, or select some with -l or --all")
         found = self.select(words, selector)

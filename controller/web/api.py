@@ -96,7 +96,7 @@ class Api:
         return {**self._client.documents.document(run), "explanation": details}
 
     def _logs(self, request: Request) -> Doc:
-        """Without `offset`, the end of the log."""
+        """Return a page of a log: without `offset`, its end."""
         run = self._run(request)
         numbers = logs.attempt_numbers(run)
         attempt = _number(request, "attempt", max(numbers, default=0))
@@ -164,7 +164,7 @@ class Api:
         return {"items": items, "total": len(rows)}
 
     def _plot(self, request: Request) -> Doc:
-        """Every trial that has a value, best first, by column. Params are text, as typed."""
+        """Return every trial that has a value, best first, by column. Params are text, as typed."""
         rows = [row for row in self._board(request.path_params["name"], self._client.revision) if row.rank]
         params = {name: [text(row.params.get(name)) for row in rows] for name in results.param_names(rows)}
         return {"names": [row.name for row in rows], "values": [row.value for row in rows], "params": params}

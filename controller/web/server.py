@@ -101,7 +101,10 @@ class _Guard:
 
 
 def _token(workspace: Workspace) -> str:
-    """It is kept, so that links and scrapers outlast a restart. One that others could read is replaced."""
+    """Return the workspace's token.
+
+    It is kept, so that links and scrapers outlast a restart. One that others could read is replaced.
+    """
     path = f"{workspace.path}/token"
     if len(token := files.tail(path).strip()) < 16 or os.stat(path).st_mode & 0o077:
         token = secrets.token_urlsafe(24)

@@ -24,7 +24,7 @@ _FLAGS = ("COMPLETING", "STAGE_OUT", "CONFIGURING", "REQUEUE_HOLD", "SPECIAL_EXI
 
 
 def uncarried(request: Request, version: int = VERSIONS[0]) -> Iterator[str]:
-    """The fields that this version would drop or refuse."""
+    """Yield the fields that this version would drop or refuse."""
     if request.extra:
         yield "slurm.sbatchArgs"
     if request.max_nodes:
@@ -73,7 +73,7 @@ def submission(batch: Batch, version: int) -> Doc:
 
 
 def cancellations(targets: list[str], version: int) -> list[tuple[str, Doc | None]]:
-    """Paths to DELETE, with their bodies.
+    """Return the paths to DELETE, with their bodies.
 
     Array tasks go in the path only in v0.0.38: later versions refuse a list there, and Slurm 23.11 takes one task for
     its whole array. Early releases of 23.11 have no `jobs` route, so v0.0.40 is sent there only what must be.
@@ -85,7 +85,7 @@ def cancellations(targets: list[str], version: int) -> list[tuple[str, Doc | Non
 
 
 def queue_entries(reply: Doc, uid: int) -> list[QueueEntry]:
-    """The list has every user's jobs."""
+    """Return this user's jobs from a reply that lists every user's."""
     found = []
     for job in reply["jobs"]:
         if job.get("user_id") != uid or not parsing.is_ours(str(job.get("name"))):

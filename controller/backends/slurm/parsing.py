@@ -46,7 +46,7 @@ def parse_squeue(output: str) -> list[QueueEntry]:
 
 
 def parse_sacct(output: str, uid: int) -> list[QueueEntry]:
-    """Each job's last row. Every requeue has left a row before it."""
+    """Return each job's last row. Every requeue has left a row before it."""
     last: dict[tuple[str, str], QueueEntry] = {}
     for job_id, tasks, state, by, code, elapsed, nodes, name in _SACCT_ROW.findall(output):
         hosts = "" if nodes == "None assigned" else nodes
@@ -61,7 +61,7 @@ def parse_sacct(output: str, uid: int) -> list[QueueEntry]:
 
 
 def parse_job_id(output: str) -> str:
-    """A site's banner may come first, and `;cluster` after."""
+    """Return the id that sbatch printed. A site's banner may come first, and `;cluster` after."""
     found = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", output, re.M)
     return found[-1] if found else ""
 
@@ -71,7 +71,7 @@ def plain_reason(state: str, reason: str) -> str:
 
 
 def exit_code(field: str) -> int:
-    """`code:signal`, or on 22.05 a raw wait status."""
+    """Return the exit code in a field that is `code:signal`, or on 22.05 a raw wait status."""
     code, colon, signal = field.partition(":")
     number, killer = (int(code or 0), int(signal or 0)) if colon else (int(code) >> 8 & 0xFF, int(code) & 0x7F)
     return 128 + killer if killer else number
@@ -85,7 +85,10 @@ def each_task(job: QueueEntry, tasks: str) -> list[QueueEntry]:
 
 
 def expand_tasks(tasks: str) -> Iterator[int]:
-    """`0-9:2,15%4`. A list that Slurm has cut short with dots yields UNLISTED for the rest."""
+    """Yield the indexes in a list like `0-9:2,15%4`.
+
+    A list that Slurm has cut short with dots yields UNLISTED for the rest.
+    """
     listed, cut, _ = tasks.partition("%")[0].partition("...")
     spans = listed.split(",")
     for span in spans[:-1] if cut else spans:
@@ -96,7 +99,7 @@ def expand_tasks(tasks: str) -> Iterator[int]:
 
 
 def cancel_targets(jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> list[str]:
-    """As few ids as will do: 10,000 tasks go in a moment by their array's id, and in minutes one by one."""
+    """Return as few ids as will do: 10,000 tasks go in a moment by their array's id, and in minutes one by one."""
     live = Counter(array_id(each.job_id) for each in queue if each.is_live)
     partly_seen = {array_id(each.job_id) for each in queue if each.task == UNLISTED}
     arrays: dict[str, set[int]] = {}

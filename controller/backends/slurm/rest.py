@@ -89,7 +89,10 @@ class SlurmRest(Backend):
         return self._version
 
     async def _call(self, method: str, path: str, body: Doc | None = None) -> Doc:
-        """For what is safe to repeat. An expired token looks like any other failure, so each gets a fresh one."""
+        """Make a call that is safe to repeat.
+
+        An expired token looks like any other failure, so each try gets a fresh one.
+        """
         for last_try in (False, True):
             try:
                 reply = await self._send(method, path, body)

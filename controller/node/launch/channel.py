@@ -89,7 +89,10 @@ class Signals:
 
 
 def ready(sources: Iterable[Any], timeout: float) -> list[Any]:
-    """Those that can be read, waiting for the first. poll, since select stops at descriptor 1,023."""
+    """Return the sources that can be read, waiting for the first.
+
+    It uses poll, since select stops at descriptor 1,023.
+    """
     poller, by_descriptor = select.poll(), {source.fileno(): source for source in sources}
     for descriptor in by_descriptor:
         poller.register(descriptor, select.POLLIN)

@@ -34,7 +34,7 @@ Changes = dict[str, Optional[str]]  # to an environment; None unsets
 
 
 def attempt_environment(launch: Launch, values: Values) -> Changes:
-    """What `setup` and every task get."""
+    """Return the variables that `setup` and every task get."""
     changes: Changes = {name: text(values[source]) or None for name, source in _VARIABLES.items()}
     if launch.cpus_per_task and launch.launcher == "once":  # on 22.05 and 23.02, the user's srun does not inherit it
         changes["SRUN_CPUS_PER_TASK"] = str(launch.cpus_per_task)
@@ -71,7 +71,7 @@ def task_command(
 
 
 def mounts(launch: Launch, values: Values) -> list[str]:
-    """The user's mounts, then the folders that the program and our own code need, each onto itself."""
+    """Return the user's mounts, then the folders that the program and our own code need, each onto itself."""
     assert launch.container
     ours = [values["run.dir"], launch.project, values["workingDir"], *_input_folders(launch), RUNNER]
     wanted = [os.path.expanduser(fill(mount, values)) for mount in launch.container.mounts] + ours
@@ -199,7 +199,10 @@ def _bound(script: str, values: Values, changes: Changes) -> str:
 
 
 def file_content(name: str, template: Any, values: Values) -> str:
-    """Text stays text. Data becomes YAML or JSON, by the file's name."""
+    """Return the content of one of the spec's `files`.
+
+    Text stays text. Data becomes YAML or JSON, by the file's name.
+    """
     data = fill_data(template, values)
     if isinstance(template, str) and not isinstance(data, (dict, list)):
         return fill(template, values)

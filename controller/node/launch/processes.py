@@ -82,10 +82,10 @@ def adopt_orphans() -> None:
 
 
 def kill_with_parent(pipe: tuple[int, int]) -> None:
-    """Between fork and exec: have the kernel kill this process group when the parent's pipe closes, however it dies.
+    """Have the kernel kill this process group when the parent's pipe closes. Call it between fork and exec.
 
-    When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the
-    whole group, and works even if the parent has died already, since exec closes our own copies.
+    When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the whole
+    group, and works even if the parent has died already, since exec closes our own copies.
     """
     for end in pipe:
         fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
@@ -94,7 +94,7 @@ def kill_with_parent(pipe: tuple[int, int]) -> None:
 
 
 def reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of children that have ended, spelled as a shell does, and whether any child is left."""
+    """Return the exit codes of children that have ended, spelled as a shell does, and whether any child is left."""
     ended: dict[int, int] = {}
     while True:
         try:

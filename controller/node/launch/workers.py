@@ -69,7 +69,7 @@ class Workers:
                 item.line.close()
 
     def close(self) -> None:
-        """Once their items are over. Slurm accounts for a process only if its parent has waited for it."""
+        """End the workers, and wait for them. Slurm accounts for a process only if its parent has waited for it."""
         for pid, line in (*self._idle, *((item.pid, item.line) for item in self.busy)):
             line.close()
             if pid:
@@ -108,7 +108,7 @@ def _serve(line: socket.socket, work: Work) -> int:
 
 
 def _next_item(line: socket.socket) -> Optional[tuple[Doc, Channel]]:
-    """None once our parent has gone, or has no more use for us."""
+    """Wait for the next item. Returns None once our parent has gone, or has no more use for us."""
     with contextlib.suppress(ConnectionError):
         descriptors = socket.recv_fds(line, 1, 2)[1]
         for descriptor in descriptors:

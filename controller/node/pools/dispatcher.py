@@ -52,7 +52,10 @@ class Dispatcher:
         return not self.running and not any(self._waiting.values())
 
     def take_tickets(self) -> list[Key]:
-        """Returns the running jobs that are cancelled, which the caller must end."""
+        """Take in new submissions and cancels.
+
+        Returns the running jobs that are cancelled, which the caller must end.
+        """
         cancelled, submitted = self._spool.tickets("cancelled"), self._spool.tickets("submitted")
         for batch in sorted((decode(Batch, each) for each in submitted.values()), key=lambda batch: batch.time):
             if batch.token not in self.table.batches:
@@ -72,7 +75,7 @@ class Dispatcher:
         return sorted(doomed & self.running.keys())
 
     def starts(self) -> Iterator[Start]:
-        """The jobs to start now. Each is running from the moment that it is yielded."""
+        """Yield the jobs to start now. Each is running from the moment that it is yielded."""
         free = slots.idle(self.table.capacity, (used for job in self.running.values() for used in job.slots))
         busy = Counter(token for token, _ in self.running)
         blocked = ""
@@ -115,7 +118,10 @@ class Dispatcher:
             self._set(key, Job("COMPLETED" if code == EXIT_DONE else "FAILED", job.restarts, now, exit_code=code))
 
     def publish(self, *, now: bool = False) -> None:
-        """Rewriting the table takes time in proportion to its size, so a large one is rewritten less often."""
+        """Write the table of jobs if that is due.
+
+        It takes time in proportion to its size, so a large one is due less often.
+        """
         start = time.monotonic()
         if now or start >= self._published + (0 if self._changed else _ALIVE_SECONDS):
             self._forget_old_batches()

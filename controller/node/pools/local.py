@@ -32,7 +32,10 @@ def main(path: str, cpus: str, gpus: str) -> int:
 
 
 def _serve(dispatcher: Dispatcher, signals: Signals, devices: str) -> bool:
-    """Returns whether a signal ended it. The jobs go on, and the next dispatcher finds them in the table."""
+    """Dispatch jobs until none is left.
+
+    Returns whether a signal ended it. The jobs go on, and the next dispatcher finds them in the table.
+    """
     children: dict[Key, subprocess.Popen[bytes]] = {}
     while True:
         for key in dispatcher.take_tickets():

@@ -177,12 +177,12 @@ class Pool:
         return Grant(batch.order, job_id(batch, task), task_of(batch, task), job.restarts, shares, port)
 
     def _run_trial(self, details: Doc, pool: Channel) -> int:
-        """In the runner's process."""
+        """Be the runner of one trial, in a process of its own, and return its exit code."""
         grant = decode(Grant, details)
         return run(grant.order, PoolAllocation(grant, pool, self._agents))
 
     def _reap(self) -> None:
-        """Slots are free only once the runner and every task have gone."""
+        """Free the slots of each trial whose runner and tasks have all gone."""
         self._runners.collect()
         for name, trial in list(self._trials.items()):
             if (runner := trial.runner) and not runner.channel.is_open and not trial.tasks:

@@ -13,7 +13,10 @@ from ...protocol.shared_dir import SharedDir, post_note
 
 class Assignment:
     def __init__(self, path: str, task: Optional[int], nodes: int) -> None:
-        """`nodes` is how many were granted, which with a range or an edit in the queue is not what the order says."""
+        """Read the order.
+
+        `nodes` is how many were granted, which a range or an edit in the queue can make differ from it.
+        """
         order = current_order(path)
         self.path = path
         self.task = task

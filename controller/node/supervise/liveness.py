@@ -12,7 +12,7 @@ _LONGEST_TICK = 5.0
 
 class Watchdog:
     def __init__(self, paths: Callable[[str], list[str]], now: float) -> None:
-        """`paths` gives the files to watch, for a `liveness.file` that may be empty."""
+        """Start watching. `paths` gives the files to watch, for a `liveness.file` that may be empty."""
         self._paths = paths
         self._last_tick = now
         self._age = 0.0

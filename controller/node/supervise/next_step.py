@@ -21,7 +21,10 @@ class NextStep(Enum):
 def decide(
     attempts: list[Attempt], entry: Entry, policy: Policy, *, may_requeue: bool, seconds_left: float
 ) -> NextStep:
-    """`attempts` end with our own. `seconds_left` is the time until the next one would be warned."""
+    """Return what follows an attempt.
+
+    `attempts` end with our own. `seconds_left` is the time until the next one would be warned.
+    """
     counted, ended = history(attempts, entry), attempts[-1]
     if (
         entry.stop
