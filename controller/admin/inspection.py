@@ -12,7 +12,6 @@ from controller.model.errors import CtlError
 from controller.model.run import Run
 from controller.protocol import files
 from controller.protocol.codec import Doc
-from controller.protocol.order import container_name
 from controller.reconcile.orders import PY_SPY
 
 _PATIENCE = 120
@@ -46,8 +45,7 @@ class Inspector:
         if not chosen:
             raise CtlError(f"job/{self._run.job} has no node {node}; its nodes are {', '.join(nodes)}, from 0")
         options = ["--pty"] if terminal else []
-        if self._run.launch.uses_pyxis:
-            options.append(f"--container-name={container_name(self._run.id, self._attempt.number)}")
+
         code = subprocess.call(self._argv("exec", command, [chosen], options), env=self._environment)
         return code if code >= 0 else 128 - code
 

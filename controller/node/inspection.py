@@ -84,9 +84,11 @@ def _execute(order_path: str, folder: RunFolder, number: int, members: list[Memb
     order, attempt = current_order(order_path), folder.attempt(number)
     values = run_values(order.launch, order.entry(attempt.task), folder)
     values.update(attempt_values(folder, attempt, (attempt.nodes[0], 0)))
-    if members and not (order.launch.container and not order.launch.uses_pyxis):
+    if members and order.launch.uses_pyxis:  # enroot takes the environment and the folder from that process
+        argv = ["enroot", "exec", str(members[0].process.pid), *argv]
+    if members and not order.launch.container:
         environment, cwd = dict(members[0].environment), os.readlink(f"/proc/{members[0].process.pid}/cwd")
-    else:  # no task runs on this node, or Apptainer has changed what they see
+    else:  # no task runs on this node, or a container has changed what they see
         inherited = {**read_environment(order.environment), **os.environ}
         environment = command.apply_changes(inherited, command.attempt_environment(order.launch, values))
         gpus = {

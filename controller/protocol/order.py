@@ -114,7 +114,7 @@ class MetricsSource(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """What happens when the program stops. A budget of None is unlimited."""
+    """How the program is watched, and what happens when it stops. A number of restarts of None is unlimited."""
 
     checkpoint: Optional[Checkpointing] = None
     signal: str = "TERM"
@@ -169,11 +169,6 @@ class Order(NamedTuple):
 
     def entry(self, task: Optional[int]) -> Entry:
         return decode(Entry, self.entries[task or 0])
-
-
-def container_name(run_id: str, attempt: int) -> str:
-    """Return the name under which `ctl exec` joins an attempt's Pyxis container."""
-    return f"{run_id}-{attempt}"
 
 
 def run_params(launch: Launch, entry: Entry) -> Doc:

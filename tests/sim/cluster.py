@@ -1,4 +1,7 @@
-"""A simulated Slurm, with the faults that the real one has. Its runners use the real claim, budget and records."""
+"""A simulated Slurm, with the faults that the real one has. Its runners use the real claim, budget and records.
+
+A pool is a second queue in the same list, whose jobs run only while the pool's own program does.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -32,6 +35,7 @@ class Job:
     restarts: int = 0
     since: float = 0  # when it may start, or when it ended
     exit_code: int = 0
+    in_pool: bool = False
 
     def queue_entry(self):
         return QueueEntry(self.token, self.task, self.id, self.state, "", self.restarts, "n1", self.exit_code)
@@ -45,6 +49,10 @@ class Copy:
     folder: object
     attempt: Attempt
     is_zombie: bool = field(default=False)
+
+    @property
+    def is_pool(self):
+        return "-pool-" in self.folder.id
 
 
 class Cluster:
@@ -69,16 +77,18 @@ class Cluster:
         for when, job, restarts in self.unnoticed:
             if when <= sim.now and (job.state, job.restarts) == ("RUNNING", restarts):
                 self._requeue(job) or self._leave(job, "NODE_FAIL")
-        for copy in list(self.copies):
+        for copy in (copy for copy in list(self.copies) if copy in self.copies):
             self.progress[copy.folder.id] = self.progress.get(copy.folder.id, 0) + seconds
+            is_dry = not any(job.in_pool for job in self.live())
             if self._entry(copy.job).stop:
                 self.end(copy, warned=Outcome.STOPPED)
-            elif self.progress[copy.folder.id] >= WORK:
+            elif is_dry if copy.is_pool else self.progress[copy.folder.id] >= WORK:
                 self.end(copy)
         self.jobs = [job for job in self.jobs if job.state not in ENDED or sim.now - job.since < MIN_JOB_AGE]
         for job in self.live():
             busy = sum(each.state == "RUNNING" and each.token == job.token for each in self.jobs)
             is_due = job.order and job.state == "PENDING" and sim.now >= max(job.since, job.appears)
+            is_due = is_due and (not job.in_pool or any(copy.is_pool for copy in self.copies))
             if is_due and not 0 < job.throttle <= busy and sim.random.random() < 0.7:
                 self._start(job)
 
@@ -117,7 +127,7 @@ class Cluster:
     def end(self, copy, *, warned=None, scheduler=None, code=0, state=None):
         """The program exits, and its runner does what the real one does."""
         job, folder = copy.job, copy.folder
-        self.copies.remove(copy)
+        self._remove(copy, warned or Outcome.PREEMPTED)
         if copy.is_zombie:
             scheduler = interpret(JobView(job.state, job.restarts, None, None), copy.attempt.restarts, None, "")[0]
         outcome = outcomes.outcome(outcomes.Facts(code, warned, scheduler))
@@ -146,6 +156,16 @@ class Cluster:
         succeeded = outcome is Outcome.SUCCEEDED
         return self._leave(job, state or ("COMPLETED" if succeeded else "FAILED"), int(not succeeded))
 
+    def _remove(self, copy, warning=None):
+        """A pool takes its trials with it. Those that die unwarned are queued again by the next pool."""
+        self.copies.remove(copy)
+        for trial in [each for each in self.copies if each.job.in_pool and copy.is_pool]:
+            if warning:
+                self.end(trial, warned=Outcome.PREEMPTED)
+            else:
+                self.copies.remove(trial)
+                self._requeue(trial.job) or self._leave(trial.job, "NODE_FAIL")
+
     def _entry(self, job):
         return read_order(job.order).entry(job.task)
 
@@ -168,7 +188,7 @@ class Cluster:
     # Things that happen to jobs.
 
     def kill_runner(self, copy):
-        self.copies.remove(copy)
+        self._remove(copy)
         if not copy.is_zombie:
             self._leave(copy.job, "FAILED", 137)
 
@@ -180,7 +200,7 @@ class Cluster:
 
     def kill_node(self, copy):
         """The node dies without a word, so Slurm lists its job as running until its timeout."""
-        self.copies.remove(copy)
+        self._remove(copy)
         if not copy.is_zombie:
             self.unnoticed.append((self.sim.now + 300, copy.job, copy.job.restarts))
 
@@ -210,8 +230,8 @@ class Cluster:
 class Backend(base.Backend):
     """One controller's line to the cluster."""
 
-    def __init__(self, sim):
-        self.sim, self.cluster = sim, sim.cluster
+    def __init__(self, sim, in_pool):
+        self.sim, self.cluster, self.in_pool = sim, sim.cluster, in_pool
         self.listed = None  # by this pass's query
 
     async def query(self):
@@ -222,7 +242,11 @@ class Backend(base.Backend):
         # An empty answer comes alone. Two in a row, two minutes apart, are how a lost job is known.
         is_empty = not sim.last_answer_was_empty and sim.fault("empty query", 0.08)
         sim.last_answer_was_empty = is_empty
-        jobs = [] if is_empty else [job for job in self.cluster.jobs if job.appears <= sim.now]
+        jobs = (
+            []
+            if is_empty
+            else [job for job in self.cluster.jobs if job.appears <= sim.now and job.in_pool == self.in_pool]
+        )
         self.listed = [job for job in jobs if job.state not in ENDED]
         answer = [job.queue_entry() for job in jobs]
         await sim.interrupt()
@@ -244,7 +268,8 @@ class Backend(base.Backend):
             "submitted while an earlier submission was in the queue"
         )
         await sim.interrupt()
-        if sum(bool(job.order) for job in cluster.live()) + len(runs) > cluster.submit_limit:
+        queued = sum(bool(job.order) and not job.in_pool for job in cluster.live())
+        if not self.in_pool and queued + len(runs) > cluster.submit_limit:
             return Reply(Answer.TOO_MANY, message="QOSMaxSubmitJobPerUserLimit")
         if sim.fault("lost sbatch", 0.05):
             return Reply(Answer.UNKNOWN, message="Socket timed out")
@@ -253,9 +278,8 @@ class Backend(base.Backend):
             number, cluster.next_id = cluster.next_id, cluster.next_id + 1
             for task, run in enumerate(runs):
                 identity = (f"{number}_{task}", batch.token, task) if batch.size else (str(number), batch.token, None)
-                cluster.jobs.append(
-                    Job(*identity, batch.order, run, batch.throttle, batch.request.requeue, sim.now + (delay or 0))
-                )
+                rest = (batch.order, run, batch.throttle, batch.request.requeue, sim.now + (delay or 0))
+                cluster.jobs.append(Job(*identity, *rest, in_pool=self.in_pool))
         sim.log("sbatch", number, batch.token, runs, delay)
         await sim.interrupt()
         return (

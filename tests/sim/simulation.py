@@ -74,7 +74,7 @@ def _empty_database():
 class SimulatedWorld(World):
     def __init__(self, sim, host):
         super().__init__(sim.workspace)
-        self.sim, self.host, self.line = sim, host, Backend(sim)
+        self.sim, self.host, self.lines = sim, host, {in_pool: Backend(sim, in_pool) for in_pool in (False, True)}
 
     def now(self):
         return self.sim.now + self.sim.skews.get(self.host, 0)
@@ -83,7 +83,7 @@ class SimulatedWorld(World):
         return f"abcdef{self.sim.random.getrandbits(32):08x}"
 
     def backend(self, target):
-        return self.line
+        return self.lines[target.kind == "pool"]
 
     async def in_background(self, work, *arguments):
         return work(*arguments)
@@ -147,6 +147,7 @@ class Simulation:
         self.specs["b"]["after"] = ["a"] * (self.random.random() < 0.4)
         self.sweep = {"template": self._new_spec(), "grid": {"x": [1, 2, 3]}, "maxParallel": self.random.choice([0, 2])}
         self.sweep |= self.random.choice([{}, {}, {"search": {"method": "random", "maxTrials": 3}}])
+        self.sweep |= self.random.choice([{}, {}, {"pool": {}}])
 
     async def run(self):
         self._apply()
@@ -186,7 +187,7 @@ class Simulation:
 
     def _weather(self):
         cluster = self.cluster
-        for copy in list(cluster.copies):
+        for copy in (copy for copy in list(cluster.copies) if copy in cluster.copies):
             if self.fault("preemption", 0.15):
                 cluster.end(copy, warned=Outcome.PREEMPTED, code=self.random.choice([0, 1]))
             elif self.fault("time limit", 0.08):
@@ -244,8 +245,8 @@ class Simulation:
             self._apply()
 
     def _apply(self, choice=edits.RESTART):
-        def defined(spec, **more):
-            return define(JobSpec(dict(spec)), JobSpec(dict(spec)), SLURM, (self.workspace.runs,), **more)
+        def defined(spec, target=SLURM, **more):
+            return define(JobSpec(dict(spec)), JobSpec(dict(spec)), target, (self.workspace.runs,), **more)
 
         wanted = [DesiredJob(name, defined(spec)) for name, spec in self.specs.items()]
         made = admit(self.store, wanted, self.store.runs.current(self.specs), choice, lambda *_: self.context, self.now)
@@ -259,13 +260,15 @@ class Simulation:
             for run in edit[1:]
             if run
         }
-        trial, old = defined(self.sweep["template"], parallel=self.sweep["maxParallel"]), self.store.sweeps.get("s")
+        pool = defined({"command": ["pool"], "checkpoint": {}, "restart": PATIENT}) if "pool" in self.sweep else None
+        trial = defined(self.sweep["template"], Target("pool") if pool else SLURM, parallel=self.sweep["maxParallel"])
+        old = self.store.sweeps.get("s")
         if old and old.spec.data != self.sweep:
             self.cancelled = {each for each in self.cancelled if not each.startswith("s-")}
         sweep = (
             old.edited(spec=SweepSpec(dict(self.sweep)))
             if old
-            else Sweep("s", SweepSpec(dict(self.sweep)), trial, self.context, self.now)
+            else Sweep("s", SweepSpec(dict(self.sweep)), trial, self.context, self.now, pool=pool)
         )
         self.store.save([run for edit in made for run in edit[1:] if run], [sweep])
 
@@ -274,7 +277,8 @@ class Simulation:
     def starting(self, run, launch):
         self.log("start", run)
         assert all(copy.folder.id != run for copy in self.cluster.copies), f"{run} has two live copies"
-        assert run not in self.cluster.finished or run in self.continued, f"{run} had finished, and was run again"
+        may_repeat = run in self.continued or launch.is_pool  # a pool that ran dry comes back for more trials
+        assert run not in self.cluster.finished or may_repeat, f"{run} had finished, and was run again"
         assert run not in self.cancelled, f"{run} was cancelled, and was run again"
 
     def _check(self):
@@ -311,7 +315,7 @@ class Simulation:
             stuck = [
                 run
                 for run in self.store.runs.unfinished()
-                if run.current and (run.suspended or run.phase is Phase.CANCELLED)
+                if run.current and ((run.suspended and run.role != "pool") or run.phase is Phase.CANCELLED)
             ]
             self.cancelled -= {run.id for run in stuck}
             self.store.save(
@@ -322,7 +326,7 @@ class Simulation:
                 ]
             )
             if (
-                not self.store.runs.unfinished()
+                all(run.role == "pool" for run in self.store.runs.unfinished())
                 and not self.store.runs.any_active()
                 and not self.cluster.copies
                 and not any(job.order for job in self.cluster.live())
@@ -330,7 +334,7 @@ class Simulation:
                 break
         else:
             raise AssertionError(f"never settled: {[(run.id, run.reason) for run in self.store.runs.unfinished()]}")
-        runs = [*self.store.runs.of_sweep(""), *self.store.runs.of_sweep("s")]
+        runs = [run for sweep in ("", "s") for run in self.store.runs.of_sweep(sweep) if run.role != "pool"]
         assert len(runs) == 5 and all(run.id in self.cluster.finished for run in runs)
         assert self.store.sweeps.get("s").phase is Phase.SUCCEEDED
         assert not [path for run in runs for path in glob.glob(f"{run.folder.init_dir}/*")], "an init file is left"

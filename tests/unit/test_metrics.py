@@ -34,6 +34,7 @@ def trial(position, point, value=None, phase=Phase.RUNNING, rungs=()):
         ("m.jsonl", '\ufeff{"step": 1, "loss": 0.5}\r\n{"step": 2, "loss": null, "val.acc": 1}\r\n', ""),
         ("m.csv", "step,loss,val.acc\n1,0.5,\n2,,1\n2,nan,\n", ""),
         ("m.csv", "\ufeffstep;loss;val.acc\r\n1;0.5;\r\n2;nan;1\r\n", ""),
+        ("m.csv", "# made by a program\rstep,loss,val.acc\r1,0.5,\rstep,loss,val.acc\r2,nan,1\r", ""),
         ("log", "\r 50%|##|{'step': 1, 'loss': '0.5'}\n{'step': 2, 'loss': nan, 'val.acc': 1}\n", r"\{'step.*\}"),
     ],
 )

@@ -26,6 +26,11 @@ def store(tmp_path):
     return Store(Workspace(str(tmp_path)))
 
 
+def spelled(default):
+    """An inner record's own defaults are listed under its own name."""
+    return json.dumps(encode(default) if hasattr(default, "_fields") else default)
+
+
 def defaults():
     kinds = [
         kind
@@ -34,9 +39,7 @@ def defaults():
         if getattr(kind, "__module__", "") == module.__name__
     ]
     fields = ((kind, name) for kind in kinds for name in getattr(kind, "_fields", ()))
-    return {
-        f"{kind.__name__}.{name}": json.dumps(kind._field_defaults.get(name, "(required)")) for kind, name in fields
-    }
+    return {f"{kind.__name__}.{name}": spelled(kind._field_defaults.get(name, "(required)")) for kind, name in fields}
 
 
 def test_no_stored_field_is_renamed_and_no_default_changes():

@@ -78,7 +78,7 @@ class Restart(Block):
         k.RESTARTS, "Restarts after a non-zero exit, running out of memory, or a hang. Default: 0.", default=0
     )
     backoff = Field(
-        k.DURATION, "The wait after a failure. It doubles, up to 10 minutes. Default: `10s`.", default="10s"
+        k.DURATION, "The wait after a failure. It doubles, while it is under 10 minutes. Default: `10s`.", default="10s"
     )
     rules = Field(k.list_of(k.block(Rule)), "For errors. The first that matches wins.")
     via = Field(

@@ -17,8 +17,6 @@ DETACH = "CTL_DETACH"  # set by a runner whose Slurm signals every descendant
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
-# A program whose output filter or file system has died cannot save.
-
 
 def fork(main: Callable[[Channel], int], *, detach: bool = False) -> Channel:
     """Run `main` in a new process, joined to this one by a channel."""

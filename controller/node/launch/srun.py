@@ -4,7 +4,7 @@ import os
 import re
 from typing import Optional
 
-from ...protocol.order import Launch, container_name
+from ...protocol.order import Launch
 from ...protocol.values import Values, fill
 from . import command
 
@@ -29,10 +29,9 @@ def srun_arguments(launch: Launch, values: Values) -> Optional[list[str]]:
         workers = launch.tasks_per_node if launch.launcher == "torchrun" else 1
         arguments.append(f"--cpus-per-task={launch.cpus_per_task * workers}")
     arguments += [fill(argument, values) for argument in launch.srun_args]
-    if launch.container and launch.uses_pyxis:
+    if launch.container and launch.uses_pyxis:  # with no name, since Pyxis leaves a named container on the node's disk
         arguments += [
             f"--container-image={fill(launch.container.image, values)}",
-            f"--container-name={container_name(values['run.id'], values['attempt'])}",
             f"--container-mounts={','.join(command.mounts(launch, values))}",
             f"--container-workdir={values['workingDir']}",
         ]

@@ -1,7 +1,7 @@
 """Watching a running attempt: when to warn the program and why, and when to kill it.
 
-A preemption is noticed here, as a signal that Slurm sends and then explains. Nothing here touches the shared file
-system; the watcher does that.
+A preemption is noticed here, as a signal that Slurm sends and then explains. The shared file system is left to the
+watcher, so that a stall cannot delay a warning. Only once the job is ending is Slurm's notice read from its output.
 """
 
 import math

@@ -50,11 +50,21 @@ def from_json_lines(text: str) -> list[Record]:
     return [record for line in text.splitlines() if line.startswith("{") for record in from_json(line)]
 
 
-def from_csv(header: str, text: str) -> list[Record]:
-    """Return a record for each row. An empty cell is a value that was not logged, as in Lightning's sparse files."""
-    delimiter = max(",;\t", key=header.count)
-    names, *rows = csv.reader([header, *text.splitlines()], delimiter=delimiter, skipinitialspace=True)
-    return [{name.strip(): value_of(cell) for name, cell in zip(names, row) if cell.strip()} for row in rows if row]
+def from_csv(head: str, text: str) -> list[Record]:
+    """Return a record for each row of some text, given the start of its file, which holds the header.
+
+    An empty cell is a value that was not logged, as in Lightning's sparse files.
+    """
+    header = next(_csv_lines(head), "")
+    lines = (line for line in _csv_lines(text) if line != header)  # a program may write it again when it restarts
+    names, *rows = csv.reader([header, *lines], delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    records = ({name.strip(): value_of(cell) for name, cell in zip(names, row) if cell.strip()} for row in rows)
+    return list(filter(None, records))
+
+
+def _csv_lines(text: str) -> Iterator[str]:
+    lines = text.replace("\0", "").splitlines()
+    return (each for each in lines if each.strip() and not each.startswith(("#", "sep=")) and len(each) < 1 << 17)
 
 
 def from_log(pattern: str, text: str) -> list[Record]:

@@ -15,6 +15,7 @@ from .formats import Record
 
 LONGEST_LINE = 4 << 20  # and the most that is read at once
 _SAMPLE = 256
+_HEAD = 1 << 17  # of a CSV file, in which its header is sought
 
 # Returns the records in the first whole events of a chunk of a TensorBoard file, and how many bytes those take.
 EventParser = Callable[[bytes], tuple[list[Record], int]]
@@ -78,8 +79,7 @@ class Reader:
             return formats.from_log(self._source.log_matches, text), used
         if not is_json:
             file.seek(0)
-            header = file.readline(LONGEST_LINE).decode("utf-8-sig", "replace").rstrip("\r\n")
-            return formats.from_csv(header, text if start else text.partition("\n")[2]), used
+            return formats.from_csv(file.read(_HEAD).decode("utf-8-sig", "replace"), text), used
         first_line = text.lstrip().partition("\n")[0].strip()
         if start == 0 and not (first_line.startswith("{") and formats.from_json(first_line)):
             document = formats.from_json(chunk.decode("utf-8-sig", "replace"))  # one that is rewritten as a whole
