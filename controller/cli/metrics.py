@@ -52,7 +52,7 @@ def metrics(names: tuple[str, ...], wanted: tuple[str, ...], output: str | None)
             if output == "csv"
             else emit({"items": rows}, output)
         )
-    for name in wanted or [curves.main_metric(runs[0], known, objective)]:
+    for name in wanted or [curves.main_metric(runs[0], known, objective) or known[0]]:
         click.echo(_chart(name, {label: each[name] for label, each in found.items() if name in each}))
     if not wanted and known[1:]:
         click.echo(printable(f"--metric takes {', '.join(known[:20])}"))
@@ -65,6 +65,8 @@ def _chart(name: str, by_run: dict[str, curves.Curve]) -> str:
     figure, legend = plotille.Figure(), []
     figure.width, figure.height = max(20, shutil.get_terminal_size().columns - 30), 15
     figure.x_label, figure.y_label, figure.origin = "step", printable(name), False
+    first, end = min(each.steps[0] for each in by_run.values()), max(each.steps[-1] for each in by_run.values())
+    figure.set_x_limits(float(first), float(first + (end - first or 1) * 1.01))
     figure.with_colors = sys.stdout.isatty()
     figure.register_label_formatter(float, lambda value, chars, **_: f"{value:<{chars}.4g}")
     for number, (label, curve) in enumerate(by_run.items()):

@@ -47,7 +47,7 @@ class Requests:
         request = json.loads(line)
         try:
             return {"result": getattr(self, f"_{request.pop('verb')}")(**request)}
-        except (CtlError, OSError) as error:
+        except (CtlError, OSError, ValueError) as error:
             return {"error": str(error)}
 
     def _submit(self, submission: Doc) -> Doc:

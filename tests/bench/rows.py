@@ -1,5 +1,6 @@
 """The measurements. Each yields rows of a Markdown table."""
 
+import base64
 import json
 import math
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from controller.backends.slurm.parsing import SQUEUE_FORMAT
 from controller.model.run import Score
 from controller.model.spec.sweep import Objective
+from controller.node.launch.output import Redactor
 from controller.protocol.budget import Verdict
 from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt, Outcome
@@ -273,6 +275,16 @@ def dashboard(bench):
     yield f"| The dashboard's leaderboard and plots of 10,000 trials | {seconds:.2f} s | | | | in Chromium |"
 
 
+def redaction(_):
+    redactor, chunk = Redactor([base64.b64encode(os.urandom(2250)).decode()]), b"step 1 loss 0.123456\n" * 3000
+    start = time.perf_counter()
+    size = sum(len(redactor.feed(chunk)) for _ in range(5000))
+    yield (
+        f"| Masking a 3 KB secret in a program's output | {size / (time.perf_counter() - start) / 1e6:,.0f} MB/s | "
+        f"| | | |"
+    )
+
+
 def scale(bench):
     for work, make, size in (("A sweep of 100,000 trials", held_sweep, 10_000), ("5,000 spec files", held_jobs, 500)):
         small, large = (timed_and_weighed(make(bench, each), CTL, "apply", "specs") for each in (size, 10 * size))
@@ -281,4 +293,4 @@ def scale(bench):
         )
 
 
-MEASURES = (sweep, jobs, quiet_jobs, quiet_pass, pool, start, get, idle, busy, dashboard, scale)
+MEASURES = (sweep, jobs, quiet_jobs, quiet_pass, pool, start, get, idle, busy, dashboard, redaction, scale)

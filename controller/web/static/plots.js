@@ -52,7 +52,7 @@ function curvesPanel(title) {
     }));
     const shapes = (names.length > 1 ? [] : runs[0].restarts).map(({ attempt, step }) => ({
       type: "line", x0: step, x1: step, y0: 0, y1: 1, yref: "paper", line: { dash: "dot", width: 1, color: "#a86400" },
-      label: { text: `attempt ${attempt}`, textposition: "end", font: { size: 11 } },
+      label: { text: `attempt ${attempt}`, textposition: "end", textangle: 0, yanchor: "bottom", font: { size: 11 } },
     }));
     await draw(plot, traces, { shapes, showlegend: names.length > 1, xaxis: { title: { text: "step" } }, yaxis: { title: { text: plotText(metric) } } });
   }
