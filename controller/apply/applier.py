@@ -74,8 +74,8 @@ class Applier:
             if store.revision != plan.revision:
                 plan = ApplyPlan(store, catalog, contexts, options)
             catalog.refuse_if_any(plan.problems, plan.undecided)
-            plan.store_all()
-            reruns, stale = Steering(store, contexts, options.actor).follow_changes()
+            with Steering(store, contexts, options.actor).following_changes() as (reruns, stale):
+                plan.store_all()
             revision, last_event = store.revision, store.last_event
         if "backend" not in store.workspace.remembered() and (catalog.jobs or catalog.sweeps):
             store.workspace.remember(backend=catalog.builder.default_backend)

@@ -180,7 +180,12 @@ class ApplyPlan:
         if present and present.definition.work != new.work and present.phase not in OVER:
             self.moves_work = True
         if edit.effect is Effect.UNDECIDED:
-            self.undecided.append(entry.manifest.problem((), _UNDECIDED.format("its run is", flag=self._options.flag)))
+            whose = (
+                f"the run of job/{entry.name}, which extends {entry.manifest.parents[0].name}, is"
+                if entry.stored
+                else "its run is"
+            )
+            self.undecided.append(entry.manifest.problem((), _UNDECIDED.format(whose, flag=self._options.flag)))
         elif _has_moved(run.context, entry.origin):
             run = run._replace(context=self._contexts.make(entry.origin, new, run.context.root))
         self._runs += [each for each in (edit.retired, run) if each and each != present]
@@ -191,6 +196,8 @@ class ApplyPlan:
         self.notes += [f"job/{run.job}: {slip}" for slip in likely_mistakes(new.spec) if edit.effect is not Effect.NONE]
         if edit.effect is not Effect.NONE:
             self._note_kept_params(run)
+        if edit.effect is Effect.REPLACED and not self._options.dry_run:
+            self.notes.append(f"job/{run.job} gets {edit.effect}")
         if run.verdict and run.verdict.phase != Phase.SUCCEEDED:
             self.notes.append(
                 f"job/{run.job} stays {run.verdict.phase}; ctl retry continues it, and ctl rerun starts it anew"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from controller.apply.applier import Applied, Applier
@@ -21,8 +21,7 @@ from controller.model.sweep import LONGEST_SWEEP_NAME, Sweep
 from controller.plan import edits
 from controller.protocol import files
 from controller.protocol.codec import Doc
-from controller.protocol.phases import OVER, Phase
-from controller.protocol.values import param_values
+from controller.protocol.values import param_values, placeholders
 from controller.reconcile.driver import Driver
 from controller.reconcile.pipeline import Pipeline, checkpoints
 from controller.sources.folder import SpecFile, project_root
@@ -41,6 +40,7 @@ class QuickRun(NamedTuple):
     base: str = ""
     at: str = ""
     in_place: bool = False
+    keep_run: bool = False
     one_node: bool = False  # --gpus was given
 
 
@@ -52,6 +52,8 @@ class QuickRunner:
     def spec_file(self, asked: QuickRun) -> tuple[Doc, SpecFile]:
         """Return the document that the command line stands for, and the same as a file to apply."""
         spec, origin, stem = self._base(asked)
+        if len({each.partition("=")[0] for each in asked.grid}) < len(asked.grid):
+            raise CtlError("--grid names a param twice; give all its values at once, with commas")
         for setting in asked.grid:
             spec = _with_axis(spec if "template" in spec else {"template": spec}, setting)
         for setting in asked.settings:
@@ -59,7 +61,8 @@ class QuickRunner:
         job = spec.get("template", spec)
         if asked.command:
             job.pop("python", None)
-            job["command"] = _with_params(asked.command, spec)
+            words = _with_params(asked.command, spec)
+            job["command"] = words[0] if len(words) == 1 and " " in words[0] else words  # in quotes, it is a script
         if asked.one_node and job.get("resources", {}).get("nodes", 1) != 1:
             raise CtlError("--gpus is for one node; with more, use --gpus-per-node")
         _place(job, origin, asked)
@@ -84,6 +87,7 @@ class QuickRunner:
                 )
                 raise CtlError(f"{reference(present)} is under way; {remedy}")
             applied = Applier(self._store).apply([file], options)
+            applied.notes.extend(_unused_params(document["spec"], asked.settings))
             work = Pipeline(self._store).find(name)
             assert work
             verb = _renewal(present, work, options.choice, began)
@@ -91,14 +95,19 @@ class QuickRunner:
                 return applied
             steered = Steering(self._store).perform(verb, [reference(work)])
         change = applied.changes[0]._replace(verb="continued" if options.choice == edits.KEEP_RUN else "rerun")
-        return applied._replace(changes=[change, *applied.changes[1:]], notes=steered.notes, revision=steered.revision)
+        return applied._replace(
+            changes=[change, *applied.changes[1:]],
+            notes=[*steered.notes, *_unused_params(document["spec"], asked.settings)],
+            revision=steered.revision,
+        )
 
     def _runs(self, work: Run | Sweep) -> list[Run]:
         return [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
 
     def _base(self, asked: QuickRun) -> tuple[Doc, Origin, str]:
         """Return the spec to start from, its project, and a stem for the name."""
-        here, source = Origin(project_root(os.getcwd())), asked.base or ("" if asked.command else asked.name)
+        is_edit = not asked.command or (asked.keep_run and Pipeline(self._store).find(asked.name))
+        here, source = Origin(project_root(os.getcwd())), asked.base or (asked.name if is_edit else "")
         if asked.at and not asked.base:
             raise CtlError("--at needs --from, to say whose checkpoint it is")
         if not source:
@@ -154,6 +163,8 @@ def with_setting(spec: Doc, setting: str) -> Doc:
     if parts[-1] in _MEMORY_FIELDS and parts[-2:-1] == ["resources"]:
         job = spec.get("template", spec)
         job["resources"] = {key: each for key, each in job.get("resources", {}).items() if key not in _MEMORY_FIELDS}
+    for axes in (spec.get("grid", {}), spec.get("ranges", {})) if parts[:2] == ["template", "params"] else ():
+        axes.pop(parts[-1], None)  # which would override it
     change = _value(value)
     for part in reversed(parts):
         change = {part: change}
@@ -178,6 +189,10 @@ def _with_axis(spec: Doc, setting: str) -> Doc:
         spec.get(field, {}).pop(name, None)
     if ends := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", values):
         return dict(merged_data(spec, {"ranges": {name: {"from": int(ends[1]), "to": int(ends[2])}}}))
+    if re.fullmatch(r"[-\d.e]+\.\.[-\d.e]+", values):
+        raise CtlError(
+            f"--grid {setting}: FIRST..LAST takes whole numbers; list these, or use --set ranges.{name}.step="
+        )
     listed = _value(values) if values.startswith("[") else list(map(_value, values.split(",")))
     return dict(merged_data(spec, {"grid": {name: listed}}))
 
@@ -201,6 +216,15 @@ def _with_params(command: Sequence[str], spec: Doc) -> list[str]:
     ]
 
 
+def _unused_params(spec: Doc, settings: Sequence[str]) -> Iterator[str]:
+    used = {name.removeprefix("...") for _, name in placeholders(spec)}
+    for path in (each.partition("=")[0] for each in settings if each.startswith("params.")):
+        if not used & {"flags", "overrides"} and not any(
+            f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.") for name in used
+        ):
+            yield f"nothing in the spec uses {path}; write {{{path.removeprefix('params.')}}} in the command"
+
+
 def _place(job: Doc, origin: Origin, asked: QuickRun) -> None:
     """Give the Job the present folder if it has a command from there, and a snapshot if that is in a git tree."""
     folder = os.path.relpath(os.getcwd(), origin.project)
@@ -217,12 +241,14 @@ def _place(job: Doc, origin: Origin, asked: QuickRun) -> None:
 
 
 def _branched(spec: JobSpec, run: Run, at: str) -> JobSpec:
+    if not (rules := run.definition.spec.checkpoint) or not rules.path:
+        raise CtlError(f"job/{run.job} has no checkpoint.path, to say what a checkpoint is")
     found = [each.path for each in checkpoints(run).newest_first()]
     path = next((each for each in found if at in (each, os.path.basename(each))), files.absolute(at, run.folder.path))
     if not files.exists(path):
         known = ", ".join(map(os.path.basename, found[:5])) or "none"
         raise NotFound(f"job/{run.job} has no checkpoint {at}; its newest: {known}")
-    if not (rules := run.definition.spec.checkpoint) or not rules.path or os.path.isabs(os.path.expanduser(rules.path)):
+    if os.path.isabs(os.path.expanduser(rules.path)):
         raise CtlError(
             f"job/{run.job} needs a checkpoint.path inside its run folder, or a branch would overwrite its checkpoints"
         )
@@ -239,9 +265,7 @@ def _renewal(before: Run | Sweep | None, work: Run | Sweep, choice: str, began: 
         is_old = work.created < began or bool(work.folder.attempt_numbers())
     if not is_old:
         return None
-    if choice != edits.KEEP_RUN or work.phase is Phase.SUCCEEDED:
-        return Steering.rerun
-    return Steering.retry if work.phase in OVER else Steering.renew_code
+    return Steering.carry_on if choice == edits.KEEP_RUN else Steering.rerun
 
 
 def _stem(command: Sequence[str]) -> str:

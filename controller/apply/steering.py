@@ -1,12 +1,13 @@
 """suspend, resume, retry, rerun and delete. Each records what is wanted; a pass then makes it so."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 from controller.apply.run_contexts import RunContexts
 from controller.model.definition import Definition, Profile, RunContext, Template
 from controller.model.errors import CtlError
-from controller.model.run import Event, Run
+from controller.model.run import Event, Role, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.model.user import user_name
@@ -67,11 +68,13 @@ class Steering:
         subjects = self._selector.select_some(words, selector, everything).subjects
         names = list(map(reference, subjects))
         with store.applying():
-            for subject in subjects if verb in (Steering.retry, Steering.rerun, Steering.renew_code) else ():
+            for subject in (
+                subjects if verb in (Steering.retry, Steering.rerun, Steering.renew_code, Steering.carry_on) else ()
+            ):
                 self.context(as_work(subject))  # a snapshot is slow, so it is made before the transaction
             with store.writing():
-                lines = [f"{name} {self._perform(verb, name)}" for name in names]
-                reruns, stale = self.follow_changes()
+                with self.following_changes() as (reruns, stale):
+                    lines = [f"{name} {self._perform(verb, name)}" for name in names]
                 lines += [f"{name} rerun, since what it comes after has changed" for name in reruns]
                 return Steered([*names, *reruns], lines, [*self.contexts.notes, *stale], store.revision)
 
@@ -80,12 +83,21 @@ class Steering:
         Driver(self._store).refresh(fresh_for=0)
         chosen = [reference(work).partition("/")[2] for work in self._selector.select(words, selector).work]
         with self._store.applying(), self._store.writing():
-            reruns, stale = self.follow_changes(chosen)
+            reruns, stale = self._follow_changes(chosen, ())
             lines = [f"{name} rerun" for name in reruns] or ["Nothing is stale."]
             return Steered(reruns, lines, [*self.contexts.notes, *stale], self._store.revision)
 
-    def follow_changes(self, also: Sequence[str] = ()) -> tuple[list[str], list[str]]:
-        """Carry what has just been stored down the pipelines. Returns what was rerun, and a note for what is stale."""
+    @contextlib.contextmanager
+    def following_changes(self) -> Iterator[tuple[list[str], list[str]]]:
+        """Carry what is stored inside this context down the pipelines.
+
+        The lists that it gives are then filled with what was rerun, and with notes on what has gone stale.
+        """
+        before, reruns, notes = pipelines.stale(Pipeline(self._store).all_steps()), list[str](), list[str]()
+        yield reruns, notes
+        reruns[:], notes[:] = self._follow_changes((), before)
+
+    def _follow_changes(self, also: Sequence[str], known: Container[str]) -> tuple[list[str], list[str]]:
         pipeline = Pipeline(self._store)
         reruns, stale = pipelines.consequences(pipeline.all_steps(), all_of=also)
         for name in reruns:
@@ -96,7 +108,9 @@ class Steering:
                 if run and pipelines.version_of_run(run) != sweep.following.version:
                     self._store.save(sweeps=[sweep.edited(phase=Phase.PENDING, reason="", message="")])
         notes = [
-            f"{pipeline.reference(name)} is stale: {why}; ctl rerun --stale runs it anew" for name, why in stale.items()
+            f"{pipeline.reference(name)} is stale: {why}; ctl rerun --stale runs it anew"
+            for name, why in stale.items()
+            if name not in known
         ]
         return list(map(pipeline.reference, reruns)), notes
 
@@ -161,6 +175,23 @@ class Steering:
 
     def renew_code(self, subject: Subject) -> Result:
         return self.requeue(subject, self.context(as_work(subject)))
+
+    def carry_on(self, subject: Subject) -> Result:
+        """Go on in the same folders with the code of now, whether the runs are under way or over."""
+        work = as_work(subject)
+        if work.phase not in OVER:
+            return self.renew_code(work)._replace(word="continued")
+        context, members = self.context(work), [work] if isinstance(work, Run) else self._store.runs.of_sweep(work.name)
+        runs = [
+            edits.retried(run, context._replace(root=run.context.root))
+            for run in members
+            if not run.collected and not run.early_stop and run.role is not Role.POOL
+        ]
+        if not runs:
+            raise CtlError(f"{reference(work)} has been collected, so there is nothing to continue")
+        return Result(
+            "continued", runs, None if isinstance(work, Run) else work.edited(context=context, phase=Phase.PENDING)
+        )
 
     def rerun(self, subject: Subject) -> Result:
         work = as_work(subject)

@@ -77,7 +77,12 @@ class EndsAtDashes(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta["arguments"] = args[end + 1 :]
-        return super().parse_args(ctx, args[:end])
+        try:
+            return super().parse_args(ctx, args[:end])
+        except click.UsageError as error:
+            if end == len(args) and (isinstance(error, click.NoSuchOption) or "extra argument" in error.message):
+                raise click.UsageError(f"{error.format_message()} A program's own words go after --.", ctx) from None
+            raise
 
 
 def fresh_client() -> "LocalClient":

@@ -66,7 +66,9 @@ def export(name: str, folder: str, attempt: int) -> None:
             remark("note", *write(run, attempt, f"{scratch}/{run.id}"))
             return archives.write(f"{scratch}/{run.id}", sys.stdout.buffer)
     remark("note", *write(run, attempt, os.path.abspath(folder)))
-    return click.echo(f"{run.id} exported; ctl apply {folder} runs it again")
+    return click.echo(
+        f"{run.id} exported; ctl apply {folder} runs it again, in another workspace or under another name"
+    )
 
 
 def _shown(value: object) -> str | None:

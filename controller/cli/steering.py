@@ -1,5 +1,6 @@
 """suspend, resume, retry, rerun and delete."""
 
+import asyncio
 from collections.abc import Callable
 
 import click
@@ -8,8 +9,10 @@ from controller.apply.steering import Result, Steered, Steering
 from controller.cli.common import command, open_client, remark, subjects
 from controller.cli.reporting import follow_up
 from controller.client.local import LocalClient
+from controller.protocol.phases import Reason
 from controller.views.selection import Subject
 
+_REQUEUE_PATIENCE = 30.0
 _all = click.option("--all", "everything", is_flag=True, help="Every Job and Sweep, or every one of the kind.")
 
 
@@ -65,8 +68,22 @@ def rerun(words: tuple[str, ...], selector: str, everything: bool, stale: bool) 
 @_all
 @click.option("--new-code", is_flag=True, help="Go on with a fresh snapshot and environment.")
 def requeue(words: tuple[str, ...], selector: str, everything: bool, new_code: bool) -> int:
-    """Stop gracefully, and continue the same run from its newest checkpoint."""
-    return _steer(Steering.renew_code if new_code else Steering.requeue, words, selector, everything)
+    """Stop gracefully, and continue the same run from its newest checkpoint.
+
+    With no service, this waits up to 30 seconds for the program to save, so that it can submit the run again.
+    """
+    client = open_client()
+    steered = client.steering.perform(
+        Steering.renew_code if new_code else Steering.requeue, words, selector, everything
+    )
+
+    def has_stopped() -> bool:
+        works = client.progress.reload(steered.names).values()
+        return all(work.observed == work.generation and work.reason != Reason.STOPPING for work in works if work)
+
+    if not client.driver.service():  # or nobody would submit it again
+        asyncio.run(client.driver.drive(has_stopped, _REQUEUE_PATIENCE))
+    return _report(client, steered)
 
 
 @command()

@@ -21,9 +21,11 @@ def follow(before: Following, run: Run, found: Sequence[Checkpoint], every: int,
     new = [each.path for each in found if each.path not in known.seen]
     chosen = [path for count, path in enumerate(new, len(known.seen) + 1) if count % every == 0]
     last = [found[-1].path] if is_over and found else []
+    taken = tuple(dict.fromkeys([*known.chosen, *chosen, *last]))
     return known._replace(
         version=version_of_run(run) if is_over else "",
         seen=(*known.seen, *new),
-        chosen=tuple(dict.fromkeys([*known.chosen, *chosen, *last])),
+        chosen=taken,
+        written=known.written | {each.path: each.time for each in found if each.path in taken},
         is_complete=is_over,
     )

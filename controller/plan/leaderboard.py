@@ -1,5 +1,6 @@
 """A sweep's results as rows, best first."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,5 +51,6 @@ def _row(group: Group, place: int | None) -> Row:
     score = run.score if run.phase in (Phase.SUCCEEDED, Phase.EARLY_STOPPED) else None
     has_message = run.phase in (Phase.FAILED, Phase.CANCELLED, Phase.EARLY_STOPPED)
     problem = group.shortfall or (run.message if has_message else score.problem if score else "")
-    value = group.mean if group.values else score.value if score else None
+    so_far = [each.score.value for each in group.trials if score and each.score and each.score.value is not None]
+    value = group.mean if group.values else statistics.fmean(so_far) if so_far else None
     return Row(place, group.trials[0].job, run.phase, value, group.params, problem)

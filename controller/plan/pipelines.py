@@ -13,6 +13,8 @@ from controller.model.run import Role, Run
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 
+_CLOCK_SLACK = 2.0  # a head node corrects its clock to the file server's only beyond this
+
 
 class Step(NamedTuple):
     """A Job or a Sweep, as a part of a pipeline."""
@@ -22,6 +24,7 @@ class Step(NamedTuple):
     taken: frozenset[tuple[str, str]] = frozenset()  # the names and versions that its runs noted
     reruns: bool = False  # onStale: Rerun
     follows: str = ""  # the Job whose checkpoints it evaluates, or the Sweep that promoted it
+    is_overwritten: bool = False  # a checkpoint has been written again since its trial was made
 
 
 def version_of_run(run: Run) -> str:
@@ -44,7 +47,13 @@ def step_of_sweep(sweep: Sweep, members: Iterable[Run], followed: Run | None) ->
     )
     parts = (sweep.trial.work, searched.data, sorted(map(version_of_run, runs)), followed and version_of_run(followed))
     follows = sweep.spec.checkpoints_of.job if sweep.spec.checkpoints_of else ""
-    return Step(digest(*parts), tuple(spec.after_names), _taken(runs), spec.on_stale == "Rerun", follows)
+    written = sweep.following.written
+    is_overwritten = any(
+        written.get(run.point["checkpoint"], 0) > run.created + _CLOCK_SLACK for run in runs if written
+    )
+    return Step(
+        digest(*parts), tuple(spec.after_names), _taken(runs), spec.on_stale == "Rerun", follows, is_overwritten
+    )
 
 
 def stale(steps: Mapping[str, Step]) -> dict[str, str]:
@@ -66,6 +75,7 @@ def consequences(
         step = steps[name]
         taken = sorted((each, version) for each, version in step.taken if each in step.after and each in steps)
         changed = [each for each, version in taken if each in renewed or version != steps[each].version]
+        changed += [f"a checkpoint of {step.follows}"] * step.is_overwritten
         if changed and reruns and (step.reruns or name in asked):
             to_rerun.append(name)
             renewed.add(name)

@@ -20,7 +20,7 @@ _RUN_ID = re.compile(r"([a-z0-9-]+?)-[0-9a-f]{8}(-\d+)?")
 
 
 class Difference(NamedTuple):
-    topic: str  # spec, params, code, environment or metrics
+    topic: str  # spec, params, code, after, environment or metrics
     name: str
     first: object
     second: object
@@ -37,6 +37,8 @@ class History:
             for run_id in files.names(root):
                 if run_id not in known and re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{8}}(-\d+)?", run_id):
                     known |= {run.id: run for run in [what_ran.run_in(RunFolder(root, run_id), name)] if run}
+        if not known and self._store.sweeps.get(name):
+            raise NotFound(f"{name} is a Sweep; name one of its trials, which ctl get jobs -l sweep={name} lists")
         if not known:
             raise NotFound(f'no Job "{name}" has run in {self._store.workspace.path}; ctl get lists what there is')
         return sorted(known.values(), key=_began, reverse=True)
@@ -89,8 +91,8 @@ def _facts(run: Run) -> dict[str, Doc]:
     return {
         "spec": dict(_flat({key: value for key, value in what.spec.data.items() if key != "params"})),
         "params": dict(_flat(what.params)),
-        "code": {"commit": what.commit or None, "uncommitted changes": snapshot}
-        | {f"after {each.name}": os.path.basename(each.folder) for each in what.inputs},
+        "code": {"commit": what.commit or None, "uncommitted changes": snapshot},
+        "after": {each.name: os.path.basename(each.folder) for each in what.inputs},
         "environment": dict.fromkeys(what.environment, "set"),
         "metrics": latest(run).values,
     }

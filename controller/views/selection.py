@@ -83,6 +83,8 @@ class Selector:
         found = self.select(words or (["jobs"] if where else []), selector)
         if not phases and not where:
             return found
+        if unknown := set(phases) - set(Phase):
+            raise CtlError(f'"{min(unknown)}" is not a phase; they are {", ".join(Phase)}')
         tests = list(map(_condition, where))
         work = (each for each in found.subjects if isinstance(each, Run | Sweep))
         kept = (each for each in work if not phases or each.phase in phases)

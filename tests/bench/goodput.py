@@ -16,8 +16,8 @@ from tests.support.project import read_journal
 
 HOLD, PACE, LEAD, SILENCE = 121, 0.5, 10, 10
 SBATCH = f"""#!/bin/bash
-#SBATCH --nodes=2 --ntasks-per-node=1 --time=2 --partition=requeue --requeue --signal=USR1@{LEAD} --open-mode=append
-trap 'scontrol requeue $SLURM_JOB_ID' TERM
+#SBATCH --nodes=2 --ntasks-per-node=1 --time=2 --partition=requeue --requeue --signal=B:USR1@{LEAD} --open-mode=append
+trap 'scancel --signal=USR1 $SLURM_JOB_ID; wait; scontrol requeue $SLURM_JOB_ID' USR1
 srun --kill-on-bad-exit {sys.executable} training.py . &
 wait $!
 [ $? != 3 ] || scontrol requeue $SLURM_JOB_ID
@@ -81,7 +81,7 @@ def train(folder, launch, steps, faults):
                 live = cluster.queue("%i", "--partition=requeue", "--states=PENDING,RUNNING,COMPLETING")
                 if (is_hung and "hang" not in helped) or not (live or read_journal(project.path / "journal", "finish")):
                     cluster.run("scancel", "--signal=KILL", *live, check=False)
-                    helped.append(journal[-1]["event"])
+                    helped.append([each["event"] for each in journal if each["event"] in faults.values()][-1])
                     launch(project)
         return journal[-1]["time"] - journal[0]["time"] - steps * PACE, helped, journal
     finally:
@@ -93,9 +93,9 @@ def goodput(bench):
     kinds = ["preemption", "preemption", "crash", "crash", "hang"]
     chance = random.Random(0)
     chance.shuffle(kinds)
-    schedule = {str(20 * at + chance.randrange(6, 15)): kind for at, kind in enumerate(kinds)}
+    schedule = {str(40 * at + chance.randrange(6, 15)): kind for at, kind in enumerate(kinds)}
     # The last stretch is longer than the time limit.
-    runs = [(each, 350, schedule) for each in (with_ctl, with_submitit, with_sbatch)]
+    runs = [(each, 430, schedule) for each in (with_ctl, with_submitit, with_sbatch)]
     runs += [(each, 40, {"13": "node"}) for each in (with_ctl, with_a_controller, with_sbatch)]
     with ThreadPoolExecutor(len(runs)) as threads:
         started = [threads.submit(train, bench.folder / str(at), *each) for at, each in enumerate(runs)]

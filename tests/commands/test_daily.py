@@ -37,6 +37,15 @@ def test_a_quick_run_takes_a_snapshot_and_can_become_a_spec(local):
     assert local.status("new-1")["runId"] == run and local.stored("new-1").origin.source
 
 
+def test_keep_run_continues_a_finished_run_with_the_rest_of_its_spec(local):
+    local.ctl("run", "a", "--wait", "--set", f"checkpoint={json.dumps(CHECKPOINT)}", "--", *worker("--steps", 10))
+    assert local.ctl("run", "a", "--keep-run", "--follow").stdout == "job/a continued\nattempt 2 starts at step 10\n"
+    assert (
+        "attempt 3 starts at step 10"
+        in local.ctl("run", "a", "--keep-run", "--follow", "--", *worker("--steps", 11)).stdout
+    )
+
+
 def test_a_grid_and_filters(local):
     local.ctl("run", "s", "--grid", "lr=1e-4,3e-4", "--grid", "seed=0..1", "--wait", "--", "echo", "{lr}", "{seed}")
     assert len(local.get("--where", "params.lr=0.0001", "--phase", "succeeded")["items"]) == 2
@@ -55,6 +64,8 @@ def test_a_grid_and_filters(local):
         (["--set", "oops", "--", "x"], "write PATH=VALUE"),
         (["--time", "soon", "--", "x"], "spec.resources.time"),
         (["--at", "step-1", "--", "x"], "--at needs --from"),
+        (["--grid", "x=1", "--grid", "x=2", "--", "x"], "names a param twice"),
+        (["--grid", "x=0.1..0.3", "--", "x"], "takes whole numbers"),
         ([], "give a command"),
     ],
 )

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,20 @@ def test_on_stale_reruns_only_what_asks_for_it(local):
     assert "job/evaluate rerun" in local.ctl("rerun", "train").stdout
     local.finish()
     assert stale(local) == ["report"]
+
+
+def test_a_checkpoint_that_is_written_again_makes_its_evaluation_stale(local):
+    local.job("train", command=SCORE, params={"x": 1}, checkpoint={"path": "step-*"})
+    local.sweep("s", checkpointsOf={"job": "train"}, template={"command": "cat ${{ params.checkpoint }}"})
+    local.apply("--wait")
+    local.until(lambda: time.time() > local.trials("s")[0].created + 3)
+    assert not stale(local)
+    local.job("train", command=SCORE, params={"x": 2}, checkpoint={"path": "step-*"})
+    local.apply("--keep-run", "--wait")
+    assert stale(local) == ["s"]
+    local.ctl("rerun", "--stale")
+    local.finish()
+    assert not stale(local)
 
 
 def test_what_cannot_be_had_from_after_is_named(local):

@@ -17,6 +17,16 @@ class Training:
     def __call__(self, is_warned=lambda: False):
         plan, saved = json.loads((self.folder / "plan").read_text()), self.folder / "step"
         self.step = int(saved.read_text()) if saved.exists() else 0
+        journal = self.folder / "journal"
+        suffered = (
+            {
+                str(each["step"])
+                for each in map(json.loads, journal.read_text().splitlines())
+                if each["event"] in plan["faults"].values()
+            }
+            if journal.exists()
+            else set()
+        )
         self.note("start")
         while self.step < plan["steps"]:
             time.sleep(plan["pace"])
@@ -27,18 +37,16 @@ class Training:
                 sys.exit(WARNED)
             if self.step % plan["save every"] == 0:
                 self.save("saved")
-            self.suffer(plan["faults"].get(str(self.step)))
+            if str(self.step) in plan["faults"].keys() - suffered:
+                self.suffer(plan["faults"][str(self.step)])
         self.note("finish")
 
     def suffer(self, fault):
-        marker = self.folder / f"{self.step}.{os.environ['SLURM_PROCID']}"
-        if fault and not marker.exists():
-            marker.touch()
-            self.note(fault)
-            if fault == "crash":
-                raise RuntimeError("a crash, as planned")
-            while fault == "hang":
-                time.sleep(1)
+        self.note(fault)
+        if fault == "crash" and os.environ["SLURM_PROCID"] == "0":
+            raise RuntimeError("a crash, as planned")
+        while fault in ("crash", "hang"):  # as the other ranks of a real training do
+            time.sleep(1)
 
     def checkpoint(self):
         import submitit

@@ -8,6 +8,7 @@ from controller.backends.slurm import parsing
 from controller.backends.slurm.refusals import classify
 from controller.model.queue import UNLISTED, Answer, QueueEntry
 from controller.node.supervise.slurm_job import JobView, interpret
+from controller.protocol import requeue_hold
 from controller.protocol.hostlist import expand_hosts
 from controller.protocol.records import Outcome
 
@@ -103,3 +104,19 @@ def test_refusals(words, answer):
 )
 def test_a_runner_never_requeues_what_may_have_been_cancelled(view, end_notice, cause, may_requeue):
     assert interpret(view, 0, 900, end_notice)[:2] == (cause, may_requeue)
+
+
+@pytest.mark.parametrize(
+    ("row", "now", "start"),
+    [
+        ("COMPLETING|1|100|100|None|3600|", 3610, "01:00:15"),  # long after it was submitted
+        ("COMPLETING|2|100|105|None|3600|", None, "01:00:05"),  # for the second time, where sdiag is forbidden
+        ("COMPLETING|1|100|9000|None|3600|", 3610, None),  # a person has set its start already
+        ("PENDING|1|3600|3721|BeginTime|N/A|", None, "01:00:05"),
+        ("PENDING|1|3600|7200|BeginTime|N/A|", None, None),
+        ("PENDING|1|3600|3721|JobHeldUser|N/A|", None, None),
+        ("", None, None),
+    ],
+)
+def test_the_start_of_a_requeued_job(row, now, start):
+    assert requeue_hold.earlier_start(row, 5, now=now) == (start and f"1970-01-01T{start}")
