@@ -33,7 +33,7 @@ class Following(NamedTuple):
     version: str = ""
     seen: tuple[str, ...] = ()  # every complete checkpoint so far, oldest first
     chosen: tuple[str, ...] = ()
-    written: Doc = {}  # when each of those was last written
+    written: Doc = {}  # those written since a retry or --keep-run, each with the time at which that began
     is_complete: bool = False  # the run is over, and will write no more
 
 

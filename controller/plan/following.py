@@ -1,5 +1,6 @@
 """Which checkpoints a sweep with `checkpointsOf` evaluates."""
 
+import math
 from collections.abc import Sequence
 
 from controller.model.run import Run
@@ -22,10 +23,12 @@ def follow(before: Following, run: Run, found: Sequence[Checkpoint], every: int,
     chosen = [path for count, path in enumerate(new, len(known.seen) + 1) if count % every == 0]
     last = [found[-1].path] if is_over and found else []
     taken = tuple(dict.fromkeys([*known.chosen, *chosen, *last]))
+    # An evaluation may itself write into a checkpoint's folder, so only a run that was continued is suspected.
+    continued = run.charged[0].start_time if run.epoch and run.charged else math.inf
     return known._replace(
         version=version_of_run(run) if is_over else "",
         seen=(*known.seen, *new),
         chosen=taken,
-        written=known.written | {each.path: each.time for each in found if each.path in taken},
+        written=known.written | {each.path: continued for each in found if each.time > continued},
         is_complete=is_over,
     )

@@ -13,8 +13,6 @@ from controller.model.run import Role, Run
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep
 
-_CLOCK_SLACK = 2.0  # a head node corrects its clock to the file server's only beyond this
-
 
 class Step(NamedTuple):
     """A Job or a Sweep, as a part of a pipeline."""
@@ -48,9 +46,7 @@ def step_of_sweep(sweep: Sweep, members: Iterable[Run], followed: Run | None) ->
     parts = (sweep.trial.work, searched.data, sorted(map(version_of_run, runs)), followed and version_of_run(followed))
     follows = sweep.spec.checkpoints_of.job if sweep.spec.checkpoints_of else ""
     written = sweep.following.written
-    is_overwritten = any(
-        written.get(run.point["checkpoint"], 0) > run.created + _CLOCK_SLACK for run in runs if written
-    )
+    is_overwritten = any(written.get(run.point["checkpoint"], 0) > run.created for run in runs if written)
     return Step(
         digest(*parts), tuple(spec.after_names), _taken(runs), spec.on_stale == "Rerun", follows, is_overwritten
     )

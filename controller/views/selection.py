@@ -12,6 +12,7 @@ from controller.model.run import Role, Run
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.protocol.codec import Doc
+from controller.protocol.phases import Phase
 from controller.protocol.values import param_values, text, typed
 from controller.store.store import Store
 from controller.views.history import History

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -55,7 +54,7 @@ def test_a_checkpoint_that_is_written_again_makes_its_evaluation_stale(local):
     local.job("train", command=SCORE, params={"x": 1}, checkpoint={"path": "step-*"})
     local.sweep("s", checkpointsOf={"job": "train"}, template={"command": "cat ${{ params.checkpoint }}"})
     local.apply("--wait")
-    local.until(lambda: time.time() > local.trials("s")[0].created + 3)
+
     assert not stale(local)
     local.job("train", command=SCORE, params={"x": 2}, checkpoint={"path": "step-*"})
     local.apply("--keep-run", "--wait")
