@@ -77,9 +77,20 @@ class Chaos:
         )
 
     def kill_node(self):
-        """Slurm learns of it only when the node comes back."""
+        """Slurm is told only later, as by SlurmdTimeout or a reboot.
+
+        A slurmd that merely restarts would not tell it.
+        """
+
+        def reboot():
+            if "slurmctld" in self._mendings:
+                self._mendings.pop("slurmctld")[1]()
+            self.cluster.run("scontrol", "update", f"nodename={node}", "state=down", "reason=chaos")
+            self.cluster.start(node)
+            self._resume_nodes()
+
         node = self.random.choice(NODES)
-        return self._break("dead node", lambda: self.cluster.kill(node), lambda: self.cluster.start(node))
+        return self._break("dead node", lambda: self.cluster.kill(node), reboot)
 
     def stall(self):
         self.cluster.netfs("stall", self.random.choice(["all", "head1", *NODES]), self.random.randint(5, 40))

@@ -109,6 +109,7 @@ def run(
         base,
         at,
         in_place,
+        keep_run,
         "gpus" in given,
     )
     options, client = Options.of(restart=restart, keep_run=keep_run, dry_run=dry_run), open_client(create=not dry_run)

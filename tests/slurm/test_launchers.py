@@ -50,6 +50,8 @@ while :; do sleep 1; done"""
     )
     on_slurm.apply()
     on_slurm.until((on_slurm.folder("boxed") / "up").exists)
+    inside = on_slurm.ctl("exec", "boxed", "--", "sh", "-c", '[ ! -e /usr/bin/env ] && echo "$WORD $CTL_ATTEMPT"')
+    assert inside.stdout == "a $(b) 1\n"
     cluster.preempt()
     on_slurm.ctl("wait")
     assert on_slurm.outcomes("boxed") == ["Preempted", "Succeeded"]
