@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from controller.admin.doctor import OK, PROBLEM, WARNING, Finding
 from controller.apply.applier import Applier
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
 from controller.apply.steering import Steering
 from controller.model.definition import Origin
 from controller.model.run import Run

@@ -58,8 +58,8 @@ async def _until_signalled(controller: Controller) -> None:
 
 def _follower(store: Store, remote: Remote) -> Callable[[], None]:
     """Return the function that follows a git remote. It runs in a thread, so a slow remote never holds up a pass."""
-    from controller.apply.apply_plan import Options
     from controller.apply.gitops import GitSources
+    from controller.apply.options import Options
 
     source = GitSources(store).remote_source(remote.url, remote.branch, remote.path)
     own, options = Store(Workspace(store.workspace.path)), Options(allow_empty=remote.allow_empty, flag="ctl serve --")

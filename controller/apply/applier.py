@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from controller.apply import render
-from controller.apply.apply_plan import ApplyPlan, Change, Options
+from controller.apply.apply_plan import ApplyPlan
 from controller.apply.catalog import Catalog
+from controller.apply.options import Change, Options
 from controller.apply.run_contexts import RunContexts
 from controller.apply.steering import Steering
 from controller.manifests.problems import Problem

@@ -2,12 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 from controller.apply.catalog import Catalog
 from controller.apply.entries import Entry
-from controller.apply.run_contexts import Checkout, RunContexts
+from controller.apply.options import Change, Options
+from controller.apply.run_contexts import RunContexts
 from controller.apply.steering import deleted
 from controller.manifests.job_checks import likely_mistakes
 from controller.manifests.problems import Problem
@@ -28,61 +27,12 @@ from controller.protocol.phases import OVER, Phase
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.folders import is_same_project
 from controller.reconcile.pipeline import Pipeline
-from controller.sources import folder
 from controller.store.store import Store
 
 _UNDECIDED = (
     "what runs has changed, and {} under way; "
     "choose {flag}restart (stop, and start anew) or {flag}keep-run (same folder and checkpoints), or set onChange"
 )
-
-
-class Options(NamedTuple):
-    choice: str = ""
-    prunes: Callable[[Origin], bool] | None = None
-    allow_empty: bool = False
-    dry_run: bool = False
-    checkout: Checkout | None = None
-    flag: str = "--"  # how the caller spells its options
-    actor: str = ""  # who is applying, if that is not simply the user
-    environment: Mapping[str, str] | None = None  # for new runs, instead of this process's
-    is_preview: bool = False  # for `ctl diff`, which may show what a push of these files would do
-
-    @classmethod
-    def of(
-        cls,
-        paths: Sequence[str] = (),
-        *,
-        restart: bool = False,
-        keep_run: bool = False,
-        prune: bool = False,
-        allow_empty: bool = False,
-        dry_run: bool = False,
-    ) -> "Options":
-        """Return the options for `ctl apply`'s flags. Raises ValueError for flags that cannot go together."""
-        if restart and keep_run:
-            raise ValueError("choose one of --restart and --keep-run")
-        if prune and ("-" in paths or not paths):
-            raise ValueError("--prune needs files or folders, and cannot go with standard input")
-        places = tuple(folder.place(path).rstrip("/") + "/" for path in paths)
-
-        def is_under_paths(origin: Origin) -> bool:
-            return not origin.source and bool(origin.file) and f"{origin.file}/".startswith(places)
-
-        choice = edits.RESTART if restart else edits.KEEP_RUN if keep_run else ""
-        return cls(choice, is_under_paths if prune else None, allow_empty, dry_run)
-
-
-class Change(NamedTuple):
-    kind: str
-    name: str
-    verb: str  # created, configured, unchanged or pruned
-    effect: str = ""
-    before: Doc | None = None
-    after: Doc | None = None
-
-    def __str__(self) -> str:
-        return f"{self.kind}/{self.name} {self.verb}"
 
 
 class ApplyPlan:

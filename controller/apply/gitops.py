@@ -5,7 +5,7 @@ import shlex
 import tempfile
 
 from controller.apply.applier import Applied, Applier
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
 from controller.apply.run_contexts import Checkout
 from controller.model.definition import Origin, digest
 from controller.model.errors import CtlError

@@ -2,18 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from controller.apply.applier import Applied, Applier
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
+from controller.apply.settings import unused_params, with_axis, with_params, with_setting
 from controller.apply.steering import Steering
-from controller.manifests import reader
 from controller.manifests.writer import to_json
 from controller.model.definition import Origin, Template
 from controller.model.errors import CtlError, NotFound, Refused
 from controller.model.run import Run
-from controller.model.spec.fields import merged_data
 from controller.model.spec.job import JobSpec
 from controller.model.spec.objects import API_VERSION
 from controller.model.spec.sweep import SweepSpec
@@ -21,15 +20,12 @@ from controller.model.sweep import LONGEST_SWEEP_NAME, Sweep
 from controller.plan import edits
 from controller.protocol import files
 from controller.protocol.codec import Doc
-from controller.protocol.values import param_values, placeholders
 from controller.reconcile.driver import Driver
 from controller.reconcile.pipeline import Pipeline, checkpoints
 from controller.sources.folder import SpecFile, project_root
 from controller.sources.git import GitError, Repository
 from controller.store.store import Store
 from controller.views.selection import Selector, reference
-
-_MEMORY_FIELDS = ("memory", "memoryPerGpu", "memoryPerCpu")
 
 
 class QuickRun(NamedTuple):
@@ -55,13 +51,13 @@ class QuickRunner:
         if len({each.partition("=")[0] for each in asked.grid}) < len(asked.grid):
             raise CtlError("--grid names a param twice; give all its values at once, with commas")
         for setting in asked.grid:
-            spec = _with_axis(spec if "template" in spec else {"template": spec}, setting)
+            spec = with_axis(spec if "template" in spec else {"template": spec}, setting)
         for setting in asked.settings:
             spec = with_setting(spec, setting)
         job = spec.get("template", spec)
         if asked.command:
             job.pop("python", None)
-            words = _with_params(asked.command, spec)
+            words = with_params(asked.command, spec)
             job["command"] = words[0] if len(words) == 1 and " " in words[0] else words  # in quotes, it is a script
         if asked.one_node and job.get("resources", {}).get("nodes", 1) != 1:
             raise CtlError("--gpus is for one node; with more, use --gpus-per-node")
@@ -87,7 +83,7 @@ class QuickRunner:
                 )
                 raise CtlError(f"{reference(present)} is under way; {remedy}")
             applied = Applier(self._store).apply([file], options)
-            applied.notes.extend(_unused_params(document["spec"], asked.settings))
+            applied.notes.extend(unused_params(document["spec"], asked.settings))
             work = Pipeline(self._store).find(name)
             assert work
             verb = _renewal(present, work, options.choice, began)
@@ -97,7 +93,7 @@ class QuickRunner:
         change = applied.changes[0]._replace(verb="continued" if options.choice == edits.KEEP_RUN else "rerun")
         return applied._replace(
             changes=[change, *applied.changes[1:]],
-            notes=[*steered.notes, *_unused_params(document["spec"], asked.settings)],
+            notes=[*steered.notes, *unused_params(document["spec"], asked.settings)],
             revision=steered.revision,
         )
 
@@ -150,79 +146,6 @@ class QuickRunner:
         taken = {*self._store.runs.names_ever(stem), *self._store.sweeps.names(), *self._store.templates.all()}
         numbers = (name.removeprefix(f"{stem}-") for name in taken if name.startswith(f"{stem}-"))
         return f"{stem}-{max((int(each) for each in numbers if each.isdecimal()), default=0) + 1}"
-
-
-def with_setting(spec: Doc, setting: str) -> Doc:
-    """Return a Job's or a Sweep's spec with `PATH=VALUE` set. In a Sweep, a Job's field goes to the template."""
-    path, equals, value = setting.partition("=")
-    parts = path.removeprefix("spec.").split(".")
-    if not equals or not all(parts):
-        raise CtlError(f"--set {setting}: write PATH=VALUE, as in params.lr=1e-4")
-    if "template" in spec and parts[0] not in SweepSpec.fields():
-        parts = ["template", *parts]
-    if parts[-1] in _MEMORY_FIELDS and parts[-2:-1] == ["resources"]:
-        job = spec.get("template", spec)
-        job["resources"] = {key: each for key, each in job.get("resources", {}).items() if key not in _MEMORY_FIELDS}
-    for axes in (spec.get("grid", {}), spec.get("ranges", {})) if parts[:2] == ["template", "params"] else ():
-        axes.pop(parts[-1], None)  # which would override it
-    change = _value(value)
-    for part in reversed(parts):
-        change = {part: change}
-    return dict(merged_data(spec, change))
-
-
-def _value(typed: str) -> Any:
-    """Return a value as YAML would read it if it is a list, a map or quoted, and otherwise as it is typed."""
-    if not typed.startswith(("[", "{", '"', "'")):
-        return reader.scalar(typed) if typed else ""
-    documents, problems = reader.read("--set", f"value: {typed}".encode(errors="surrogateescape"))
-    if problems:
-        raise CtlError(f"{typed}: {problems[0].message}")
-    return documents[0].data["value"]
-
-
-def _with_axis(spec: Doc, setting: str) -> Doc:
-    name, equals, values = setting.partition("=")
-    if not equals or not values:
-        raise CtlError(f"--grid {setting}: write NAME=A,B,C or NAME=FIRST..LAST")
-    for field in ("grid", "ranges"):
-        spec.get(field, {}).pop(name, None)
-    if ends := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", values):
-        return dict(merged_data(spec, {"ranges": {name: {"from": int(ends[1]), "to": int(ends[2])}}}))
-    if re.fullmatch(r"[-\d.e]+\.\.[-\d.e]+", values):
-        raise CtlError(
-            f"--grid {setting}: FIRST..LAST takes whole numbers; list these, or use --set ranges.{name}.step="
-        )
-    listed = _value(values) if values.startswith("[") else list(map(_value, values.split(",")))
-    return dict(merged_data(spec, {"grid": {name: listed}}))
-
-
-def _with_params(command: Sequence[str], spec: Doc) -> list[str]:
-    """Return the command with each `{NAME}` of a param made a placeholder. Other braces stay as they are."""
-    parts = (
-        spec.get("template", spec).get("params"),
-        spec.get("grid"),
-        spec.get("ranges"),
-        spec.get("search", {}).get("space"),
-    )
-    known = {name for part in parts for name in param_values(part or {})}
-    return [
-        re.sub(
-            r"(?<![${])\{([\w.-]+)\}",
-            lambda match: f"${{{{ params.{match[1]} }}}}" if f"params.{match[1]}" in known else match[0],
-            word,
-        )
-        for word in command
-    ]
-
-
-def _unused_params(spec: Doc, settings: Sequence[str]) -> Iterator[str]:
-    used = {name.removeprefix("...") for _, name in placeholders(spec)}
-    for path in (each.partition("=")[0] for each in settings if each.startswith("params.")):
-        if not used & {"flags", "overrides"} and not any(
-            f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.") for name in used
-        ):
-            yield f"nothing in the spec uses {path}; write {{{path.removeprefix('params.')}}} in the command"
 
 
 def _place(job: Doc, origin: Origin, asked: QuickRun) -> None:

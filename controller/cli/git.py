@@ -7,7 +7,7 @@ import sys
 import click
 
 from controller.apply import gitops
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
 from controller.cli.common import command, open_client, remark, state_option, workspace
 from controller.cli.reporting import announce, follow_up
 from controller.model.errors import CtlError, Refused

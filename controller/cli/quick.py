@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
 from controller.apply.quick_run import QuickRun
 from controller.cli.common import (
     EndsAtDashes,

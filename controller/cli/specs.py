@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import click
 
-from controller.apply.apply_plan import Change, Options
+from controller.apply.options import Change, Options
 from controller.cli.common import (
     EndsAtDashes,
     F,

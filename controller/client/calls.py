@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from controller.apply.apply_plan import Options
+from controller.apply.options import Options
 from controller.apply.steering import Result, Steering
 from controller.client.local import LocalClient
 from controller.manifests.writer import to_json

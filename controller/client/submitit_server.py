@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Any
 
-from controller.apply.apply_plan import Options
-from controller.apply.quick_run import with_setting
+from controller.apply.options import Options
+from controller.apply.settings import with_setting
 from controller.apply.steering import Steering
 from controller.client.local import LocalClient
 from controller.manifests.submitit_import import Submission, spec_of
