@@ -45,6 +45,8 @@ class Probe:
             # Two levels down, since a change to the run folder refreshes what this host knows of the one below it.
             marker = f"{self._current().folder.path}/probe/unvisited/written"
             os.makedirs(os.path.dirname(marker))
+            time.sleep(0.1)  # file times are coarse, so what is known of a folder that has just changed is not cached
+            files.revalidate_path(os.path.dirname(marker))
             os.path.exists(marker)  # an ordinary program's look, which this host may now cache
             driver.settle(Steering(store).perform(Steering.resume, [self._name]).revision)
             asyncio.run(driver.drive(lambda: is_over(self._current()), timeout))

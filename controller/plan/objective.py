@@ -14,12 +14,12 @@ def from_log(objective: Objective, log: str) -> Score:
     return _score(objective, formats.value_of(matches[-1][1 if matches[-1].re.groups else 0]))
 
 
-def from_metrics(objective: Objective, latest: Doc, source: str) -> Score:
+def from_metrics(objective: Objective, latest: Doc, source: str, *, is_there: bool) -> Score:
     """Return the score among a run's latest metrics. `source` says in words where they were read."""
     if objective.metric in latest:
         return _score(objective, latest[objective.metric])
     if not latest:
-        return Score(objective.key, problem=f"it wrote no {source}, or none that can be read")
+        return Score(objective.key, problem=f"{source} is malformed or empty" if is_there else f"it wrote no {source}")
     return Score(objective.key, problem=f'{source} has no "{objective.metric}", only {", ".join(list(latest)[:8])}')
 
 

@@ -39,7 +39,8 @@ def score(run: Run, goal: Objective) -> Score:
         found = objective.from_log(goal, files.read_tail(run.folder.log(run.last_number)))
     else:
         source, latest = resolve.metrics_source(run.definition), read(run)
-        found = objective.from_metrics(goal, latest.latest, "matching log line" if source.log_matches else source.file)
+        where, is_there = "matching log line" if source.log_matches else source.file, bool(latest.cursors)
+        found = objective.from_metrics(goal, latest.latest, where, is_there=is_there and not source.log_matches)
         found = found._replace(rungs=latest.rungs)
     return found._replace(source=source_mark(run))
 

@@ -36,7 +36,8 @@ def test_every_spec_in_a_page_is_valid(local, page):
 
 
 def test_every_example_is_valid_and_the_schema_accepts_it(local):
-    local.ctl("validate", EXAMPLES, REPOSITORY / "specs")
+    for folder in (EXAMPLES, REPOSITORY / "specs"):
+        local.ctl("validate", folder)
     assert json.loads(local.ctl("schema").stdout) == json_schema()
     validator = jsonschema.Draft7Validator(json_schema())
     texts = [path.read_text() for path in EXAMPLES.rglob("*.yaml")] + [

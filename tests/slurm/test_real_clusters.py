@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -146,9 +147,12 @@ def test_a_node_that_dies_silently_is_blamed_and_a_real_crash_is_not(on_slurm, c
         lambda: (run := on_slurm.ctl("get") and on_slurm.stored("train")).attempts and run.attempts[0].time_limit
     )
     dead = on_slurm.stored("train").attempts[0].nodes[1]
-    cluster.kill(dead)
+    cluster.netfs("freeze", dead)  # a kill would close its connections, from which srun learns of it
     broken.touch()
-    on_slurm.until(lambda: on_slurm.outcomes("train")[0])
+    try:
+        on_slurm.until(lambda: on_slurm.outcomes("train")[0])
+    finally:
+        cluster.kill(dead)
     assert on_slurm.status("train")["attempts"][0]["message"] == f"node {dead} stopped answering"
     cluster.run("scontrol", "update", f"nodename={dead}", "state=down", "reason=as SlurmdTimeout would")
     on_slurm.ctl("wait", code=1)
@@ -195,5 +199,7 @@ def test_a_run_belongs_to_its_cluster(on_slurm, cluster, clusters):
 def test_the_probe_reports_the_file_system_its_delay_and_the_clocks(on_slurm, cluster):
     for node in ("n1", "n2", "n3", "n4"):
         cluster.netfs("skew", node, 120)
-    report = on_slurm.ctl("doctor", "--probe").stdout
-    assert "on fuse" in report and "a node's new file showed here after" in report and "is 2m ahead" in report
+    start, report = time.monotonic(), on_slurm.ctl("doctor", "--probe").stdout
+    assert "on fuse" in report and "is 2m ahead" in report
+    # Only a job that took longer than the model's cache lasts can find the file there at once.
+    assert "a node's new file showed here after" in report or time.monotonic() - start > 30

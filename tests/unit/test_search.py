@@ -68,14 +68,16 @@ def test_trials_names_are_valid_and_distinct():
         ('{"val.loss": true}', None, "val.loss is not a number: True"),
         ('{"val.loss": Infinity}', None, "val.loss is infinite"),
         ('{"loss": 1}', None, 'metrics.json has no "val.loss", only loss'),
-        (None, None, "it wrote no metrics.json, or none that can be read"),
+        (None, None, "it wrote no metrics.json"),
     ],
 )
 def test_reading_a_metric(tmp_path, content, value, problem):
     if content is not None:
         (tmp_path / "metrics.json").write_text(content)
     latest = summary.update(RunFolder(str(tmp_path.parent), tmp_path.name), MetricsSource(), 1, is_final=True).latest
-    assert objective.from_metrics(Objective({"metric": "val.loss"}), latest, "metrics.json")[1:3] == (value, problem)
+    assert objective.from_metrics(Objective({"metric": "val.loss"}), latest, "metrics.json", is_there=bool(content))[
+        1:3
+    ] == (value, problem)
 
 
 @pytest.mark.parametrize("spelling", ["nan", "NaN", "-nan", "inf", "-Infinity", "tensor(nan)", "None"])

@@ -125,7 +125,12 @@ class Dispatcher:
         start = time.monotonic()
         if now or start >= self._published + (0 if self._changed else _ALIVE_SECONDS):
             self._forget_old_batches()
-            self._spool.publish(self.table)
+            try:
+                self._spool.publish(self.table)
+            except OSError:
+                if now:
+                    raise
+                return  # a dispatcher that ended on a full disk would forget the jobs that it has started
             self._changed = False
             self._published = start + max(_PUBLISH_SECONDS, 20 * (time.monotonic() - start))
 
