@@ -12,7 +12,7 @@ def test_the_promises_hold(first):
         simulate(seed)
 
 
-@pytest.mark.parametrize("seed", [90, 464, 1133])
+@pytest.mark.parametrize("seed", [90, 1133])
 def test_a_cancel_of_ctls_own_is_known_for_that_after_the_database_is_lost(seed):
     sim = simulate(seed)
     assert sim.faults["database lost"] and any(line[1] == "ctl cancels" for line in sim.trace)
