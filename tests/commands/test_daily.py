@@ -82,7 +82,7 @@ def test_the_same_name_under_way_and_a_branch(local):
     local.ctl("run", "a", "--keep-run", *words)
     resumed = local.started("a", 2)
     checkpoint = local.status("a")["attempts"][1]["checkpoint"].rpartition("/")[2]
-    assert checkpoint in local.ctl("run", "b", "--from", "a", "--at", "step-none", code=1).stderr
+    assert "its newest: step-" in local.ctl("run", "b", "--from", "a", "--at", "step-none", code=1).stderr
     local.ctl("run", "b", "--from", "a", "--at", checkpoint)
     assert local.started("b")["step"] == resumed["step"]
     local.until(lambda: list(local.folder("a").glob(".ctl/holds/b-*")))

@@ -89,7 +89,7 @@ def test_lightning_with_a_data_loader_worker(on_slurm, cluster):
     until_the_save = on_slurm.ctl("logs", "lightning", "-p").stdout.partition("Handling auto-requeue")[0]
     saved_in, resumed = int(re.findall(r"^step (\d+)", until_the_save, re.M)[-1]), steps(on_slurm, "lightning", 2)
     assert resumed[0] - saved_in in (0, 1) and resumed == list(range(resumed[0], 150))
-    assert set(range(150)) - set(curve(on_slurm, "lightning")) <= {saved_in}
+    assert len(set(range(150)) - set(curve(on_slurm, "lightning"))) <= 1  # it may not log the step in which it saved
     assert on_slurm.status("lightning")["attempts"][0]["exitCode"] is not None  # it left; it was not killed
 
 

@@ -124,7 +124,7 @@ def test_a_range_of_nodes_tells_the_program_what_was_granted(on_slurm, cluster, 
 @pytest.mark.parametrize("project", ["on_slurm", "on_rest"])
 def test_the_warning_follows_the_time_that_was_granted(request, cluster, project):
     project = request.getfixturevalue(project)
-    reservation = ("ReservationName=soon", "StartTime=now+3minutes", "Duration=10", "Nodes=ALL", "Users=nobody")
+    reservation = ("ReservationName=soon", "StartTime=now+3minutes", "Duration=10", "Nodes=ALL", "Users=daemon")
     cluster.run("scontrol", "create", "reservation", *reservation)
     try:
         project.resumable("a", resources={"time": "1h", "minTime": "1m"})
