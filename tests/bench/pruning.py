@@ -8,7 +8,7 @@ import statistics
 from controller.model.spec.sweep import EarlyStop
 from controller.plan.early_stopping import is_behind
 
-SEEDS, TRIALS, EPOCHS, RUNGS = 10, 60, 27, (1, 3, 9)
+SEEDS, TRIALS, EPOCHS, RUNGS = 10, 60, 27, (3, 9)
 
 
 def curves(seed):
@@ -54,7 +54,7 @@ def with_optuna(trials):
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3))
+    study = optuna.create_study(pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=3, reduction_factor=3))
     for curve in trials:
         trial = study.ask()
         for epoch, value in enumerate(curve, 1):
