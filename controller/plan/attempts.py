@@ -27,8 +27,8 @@ def absorb(run: Run, records: Records) -> Run:
         )
     if not records.attempts:
         return run if run.checked else run._replace(checked=True)
-    if not run.checked:
-        run = run._replace(inputs=run.inputs or records.inputs, early_stop=run.early_stop or records.early_stop)
+    if records.inputs or records.early_stop:
+        run = run._replace(inputs=records.inputs or run.inputs, early_stop=run.early_stop or records.early_stop)
     known = {attempt.number: attempt for attempt in run.attempts}
     news = {each.number: _reconciled(known.get(each.number), each) for each in records.attempts}
     attempts = [attempt for _, attempt in sorted((known | news).items())]

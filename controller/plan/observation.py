@@ -16,9 +16,8 @@ class Records(NamedTuple):
     attempts: tuple[Attempt, ...] = ()
     tombstone: Tombstone | None = None
     other_owner: str = ""  # another workspace that has run in this folder, and still exists
-    # These two are read only for a run that the database does not know yet.
-    inputs: tuple[Input, ...] = ()
-    early_stop: str = ""
+    inputs: tuple[Input, ...] = ()  # of its last attempt, which may be of a submission that the database has lost
+    early_stop: str = ""  # read only for a run that the database does not know yet
 
 
 class UntrackedJob(NamedTuple):

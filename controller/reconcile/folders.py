@@ -52,7 +52,8 @@ def read_records(run: Run, state: str) -> Records:
     records = Records(
         attempts, tombstone, next((each for each in owners if each and files.exists(f"{each}/ctl.db")), "")
     )
-    if attempts and not run.checked and run.after and (what := what_ran.recorded(folder, attempts[-1].number)):
+    is_news = attempts and attempts[-1].number > run.epoch and attempts[-1].number >= run.last_number
+    if is_news and run.after and (what := what_ran.recorded(folder, attempts[-1].number)):
         records = records._replace(inputs=what.inputs)
     if attempts and not run.checked and run.sweep:
         records = records._replace(early_stop=(files.read_json(folder.early_stop) or {}).get("reason", ""))

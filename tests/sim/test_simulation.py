@@ -18,6 +18,11 @@ def test_a_cancel_of_ctls_own_is_known_for_that_after_the_database_is_lost(seed)
     assert sim.faults["database lost"] and any(line[1] == "ctl cancels" for line in sim.trace)
 
 
+def test_a_run_that_was_queued_when_the_database_was_lost_still_goes_stale():
+    faults = simulate(1102).faults
+    assert faults["database lost"] and faults["stale result"]
+
+
 def test_a_seed_replays():
     assert simulate(7).trace == simulate(7).trace != simulate(8).trace
 
