@@ -69,6 +69,10 @@ class Cluster:
     def live(self):
         return [job for job in self.jobs if job.state not in ENDED]
 
+    def may_run(self, job):
+        """A revoked job in a pool's queue waits there for good once the pool has gone, and would do nothing."""
+        return job.order and not (job.in_pool and self._entry(job).stop)
+
     # Time passes.
 
     def advance(self, seconds):

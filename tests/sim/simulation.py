@@ -329,7 +329,7 @@ class Simulation:
                 all(run.role == "pool" for run in self.store.runs.unfinished())
                 and not self.store.runs.any_active()
                 and not self.cluster.copies
-                and not any(job.order for job in self.cluster.live())
+                and not any(map(self.cluster.may_run, self.cluster.live()))
             ):
                 break
         else:
