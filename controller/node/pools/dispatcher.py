@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...protocol import files, slots
@@ -26,10 +26,7 @@ class Start(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(
-        self, spool: Spool, host: str, nodes: list[str], capacity: list[Slots], clock: Callable[[], float] = time.time
-    ) -> None:
-        self._clock = clock
+    def __init__(self, spool: Spool, host: str, nodes: list[str], capacity: list[Slots]) -> None:
         self._spool = spool
         self.table = spool.table()
         self.table.host, self.table.nodes, self.table.capacity = host, nodes, capacity
@@ -40,7 +37,7 @@ class Dispatcher:
         self._changed = True
         self._published = 0.0
         for jobs in self.table.jobs.values():  # the last dispatcher's times may be by another node's clock
-            jobs.update({task: job._replace(time=clock()) for task, job in jobs.items()})
+            jobs.update({task: job._replace(time=time.time()) for task, job in jobs.items()})
         for batch, task, job in self.table.each():
             if job.state == "RUNNING":
                 self.running[batch.token, task] = job
@@ -65,7 +62,7 @@ class Dispatcher:
         for token in {token for token, _ in doomed} & self._waiting.keys():
             for task in self._waiting[token]:
                 if (token, task) in doomed:
-                    self._set((token, task), self._job((token, task))._replace(state="CANCELLED", time=self._clock()))
+                    self._set((token, task), self._job((token, task))._replace(state="CANCELLED", time=time.time()))
             self._waiting[token] = deque(task for task in self._waiting[token] if (token, task) not in doomed)
         if submitted or cancelled:
             self.publish(now=True)
@@ -81,7 +78,7 @@ class Dispatcher:
         blocked = ""
         for token, waiting in self._waiting.items():
             batch = self.table.batches[token]
-            while waiting and self._job((token, waiting[0])).time <= self._clock():
+            while waiting and self._job((token, waiting[0])).time <= time.time():
                 if batch.throttle and busy[token] >= batch.throttle:
                     break
                 granted = slots.fit(batch.need, free)
@@ -107,7 +104,7 @@ class Dispatcher:
         self._set(key, job)
 
     def ended(self, key: Key, code: int) -> None:
-        job, now = self.running.pop(key), self._clock()
+        job, now = self.running.pop(key), time.time()
         if key in self._cancelled:
             self._cancelled.discard(key)
             self._set(key, Job("CANCELLED", job.restarts, now))
@@ -135,7 +132,7 @@ class Dispatcher:
             self._published = start + max(_PUBLISH_SECONDS, 20 * (time.monotonic() - start))
 
     def _forget_old_batches(self) -> None:
-        busy, cutoff = {token for token, _ in self.running}, self._clock() - _REMEMBER_SECONDS
+        busy, cutoff = {token for token, _ in self.running}, time.time() - _REMEMBER_SECONDS
         for token in [token for token, waiting in self._waiting.items() if not waiting and token not in busy]:
             if all(job.time < cutoff for job in self.table.jobs[token].values()):
                 del self._waiting[token], self.table.batches[token], self.table.jobs[token], self._overtaken[token]
