@@ -6,7 +6,7 @@ from typing import Any
 
 from controller.manifests import reader
 from controller.model.errors import CtlError
-from controller.model.spec.fields import merged_data
+from controller.model.spec.fields import merged_data, with_value
 from controller.model.spec.sweep import SweepSpec
 from controller.protocol.codec import Doc
 from controller.protocol.values import param_values, placeholders
@@ -27,10 +27,7 @@ def with_setting(spec: Doc, setting: str) -> Doc:
         job["resources"] = {key: each for key, each in job.get("resources", {}).items() if key not in _MEMORY_FIELDS}
     for axes in (spec.get("grid", {}), spec.get("ranges", {})) if parts[:2] == ["template", "params"] else ():
         axes.pop(parts[-1], None)  # which would override it
-    change = _value(value)
-    for part in reversed(parts):
-        change = {part: change}
-    return dict(merged_data(spec, change))
+    return with_value(spec, ".".join(parts), _value(value))
 
 
 def _value(typed: str) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controller.manifests.job_checks import owned_flag
 from controller.model.errors import CtlError
-from controller.model.spec.fields import merged_data
+from controller.model.spec.fields import with_value
 from controller.model.units import parse_duration
 from controller.protocol.codec import Doc
 
@@ -84,7 +84,7 @@ def spec_of(submission: Submission, resume: str) -> Doc:
             spec = _with_parameter(spec, name, value)
     spec |= {name: "\n".join(given[name]) for name in ("setup", "teardown") if given.get(name)}
     if given.get("srun_args"):
-        spec = _with(spec, "slurm.srunArgs", _joined(given["srun_args"]))
+        spec = with_value(spec, "slurm.srunArgs", _joined(given["srun_args"]))
     if (lead := given.get("signal_delay_s", 90)) < parse_duration(str(given["time"]), bare_minutes=True):
         spec["checkpoint"]["lead"] = f"{lead}s"
     if resume:
@@ -99,19 +99,20 @@ def spec_of(submission: Submission, resume: str) -> Doc:
 def _with_parameter(spec: Doc, name: str, value: object) -> Doc:
     if name == "gpus_per_node" or (name == "gres" and re.fullmatch(r"gpu(:[\w.-]+)?:\d+", str(value))):
         kind, _, count = str(value).removeprefix("gpu:").rpartition(":")
-        spec = _with(spec, "resources.gpuType", kind) if kind else spec
-        return _with(_with(spec, "slurm.gpuOption", "gres") if name == "gres" else spec, "resources.gpusPerNode", count)
+        spec = with_value(spec, "resources.gpuType", kind) if kind else spec
+        spec = with_value(spec, "slurm.gpuOption", "gres") if name == "gres" else spec
+        return with_value(spec, "resources.gpusPerNode", count)
     if name.startswith("mem") and name in _FIELDS:
         amount = "all" if re.fullmatch(r"0+[A-Z]*", str(value)) else f"{value}M" if str(value).isdecimal() else value
-        return _with(spec, _FIELDS[name], amount)
+        return with_value(spec, _FIELDS[name], amount)
     if name in _FIELDS:
-        return _with(spec, _FIELDS[name], value)
+        return with_value(spec, _FIELDS[name], value)
     if name == "exclusive" and value is True:
-        return _with(spec, "slurm.exclusive", True)
+        return with_value(spec, "slurm.exclusive", True)
     flag = f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
     if why := owned_flag("sbatchArgs", flag):
         raise CtlError(f"ctl cannot honour the parameter {name}: {why}")
-    return _with(spec, "slurm.sbatchArgs", [*spec.get("slurm", {}).get("sbatchArgs", ()), flag])
+    return with_value(spec, "slurm.sbatchArgs", [*spec.get("slurm", {}).get("sbatchArgs", ()), flag])
 
 
 def _resuming(spec: Doc, folder: str, resume: str) -> Doc:
@@ -119,7 +120,8 @@ def _resuming(spec: Doc, folder: str, resume: str) -> Doc:
     if not equals or re.search("%[Aat]", folder):
         raise CtlError("--resume takes FIELD=GLOB, as in args.resume=checkpoint.pth, and a folder with no % but %j")
     path = pattern if pattern.startswith("/") else f"{folder}/{pattern}"
-    return _with(_with(spec, "python.resume", field), "checkpoint.path", path.replace("%j", "${{ run.firstJobId }}"))
+    spec = with_value(spec, "python.resume", field)
+    return with_value(spec, "checkpoint.path", path.replace("%j", "${{ run.firstJobId }}"))
 
 
 def _joined(arguments: list[str]) -> list[str]:
@@ -131,9 +133,3 @@ def _joined(arguments: list[str]) -> list[str]:
         else:
             options[-1] += f"={word}" if options[-1].startswith("--") else word
     return [each for each in options if each not in ("--unbuffered", "-u")]
-
-
-def _with(spec: Doc, path: str, value: object) -> Doc:
-    for part in reversed(path.split(".")):
-        value = {part: value}
-    return dict(merged_data(spec, value))

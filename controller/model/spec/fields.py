@@ -164,6 +164,13 @@ def merged_data(under: Any, over: Any) -> Any:
     return under | {key: merged_data(under.get(key), value) for key, value in over.items()}
 
 
+def with_value(spec: Doc, path: str, value: object) -> Doc:
+    """Return a spec's plain data with a value laid over it at a dotted path."""
+    for part in reversed(path.split(".")):
+        value = {part: value}
+    return dict(merged_data(spec, value))
+
+
 def _merged(kind: Kind[Any], under: Any, over: Any, deep: bool) -> Any:
     if kind.block:
         return kind.block(over).over(kind.block(under), deep=deep).data
