@@ -35,10 +35,20 @@ class Limits(NamedTuple):
         chosen = {value for name, value in _BY_NAME.items() if wanted(name)}
         return self._replace(resources=tuple((each, soft) for each, soft, _ in self.resources if each in chosen))
 
-    def impose_resources(self) -> None:
-        """Set this process's limits. A soft limit goes no higher than this node's hard one."""
+    def unmet(self) -> dict[int, tuple[int, int]]:
+        """Return the soft and hard limits that this process would have to set, by resource.
+
+        A soft limit goes no higher than this node's hard one.
+        """
+        wanted: dict[int, tuple[int, int]] = {}
         for each, soft, *given in self.resources:
             hard = given[0] if given else resource.getrlimit(each)[1]
             is_too_high = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
+            wanted[each] = (hard if is_too_high else soft, hard)
+        return {each: limits for each, limits in wanted.items() if limits != resource.getrlimit(each)}
+
+    def impose_resources(self) -> None:
+        """Set this process's limits, as far as it may."""
+        for each, limits in self.unmet().items():
             with contextlib.suppress(OSError, ValueError):
-                resource.setrlimit(each, (hard if is_too_high else soft, hard))
+                resource.setrlimit(each, limits)

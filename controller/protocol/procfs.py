@@ -40,6 +40,11 @@ def environment(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def started_with(variables: dict[str, str]) -> list[int]:
+    """Return the live processes that were started with all of these variables."""
+    return [each.pid for each in processes() if variables.items() <= environment(each.pid).items()]
+
+
 def is_alive(pid: int, started: int) -> bool:
     """Return whether a process still runs. The start time tells the process from a later one with its id."""
     process = inspect(pid)

@@ -94,6 +94,14 @@ def test_a_keeper_that_dies_as_its_program_starts_takes_it_along(local):
     assert len(pids) == 20 and not any(map(is_alive, pids))
 
 
+def test_a_keeper_that_is_killed_leaves_no_worker_that_has_a_session_of_its_own(local):
+    worker = "setsid sh -c 'echo $$ >pid.new; mv pid.new pid; exec sleep 600'"  # as torchrun starts its own
+    script = f"[ $CTL_ATTEMPT = 2 ] && exit; {worker} & until [ -e pid ]; do sleep 0.1; done; kill -9 $PPID; wait"
+    local.job("a", command=script, restart={"backoff": "0"})
+    local.apply("--wait")
+    assert local.outcomes("a") == ["Lost", "Succeeded"] and not is_alive((local.path / "pid").read_text().strip())
+
+
 def test_a_pool_with_more_slots_than_open_files_leaves_its_trials_their_limit(local):
     script = "ulimit -Sn >>limits; until [ $(wc -l <limits) = 30 ]; do sleep 0.5; done # ${{ params.x }}"
     local.sweep("s", template={"command": script}, grid={"x": list(range(30))}, pool={"cpusPerNode": 30})

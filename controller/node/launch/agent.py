@@ -8,9 +8,10 @@ import os
 import re
 import time
 from collections import deque
+from signal import SIGKILL
 from typing import Optional
 
-from ...protocol import files
+from ...protocol import files, procfs
 from ...protocol.codec import Doc, decode, encode
 from ...protocol.run_folder import RunFolder
 from ...protocol.values import fill
@@ -20,17 +21,24 @@ from .keeper import Task, keep
 from .messages import Start, TaskPlacement
 from .workers import Workers
 
+_MARKS = ("CTL_RUN_DIR", "CTL_ATTEMPT", command.TASK_MARK)  # the variables that only one task's processes share
 _POOLS_OWN = re.compile(r"(SLURMD?|SRUN|PMIX?|CTL)_.*")  # would mislead a trial
 
 
 class _KeptTask:
     """What an agent remembers of one keeper."""
 
-    def __init__(self, key: str, rank: int, signal: str) -> None:
+    def __init__(self, key: str, rank: int, signal: str, env: dict[str, str]) -> None:
         self.key = key
         self.rank = rank
         self.signal = signal
         self.is_warned = False
+        self._marks = {name: env[name] for name in _MARKS if name in env}
+
+    def kill_orphans(self) -> None:
+        """Kill what a dead keeper has left: the kernel ends the program's group, but not those that have left it."""
+        if len(self._marks) == len(_MARKS):
+            processes.send(procfs.started_with(self._marks), SIGKILL)
 
 
 class Agent:
@@ -86,9 +94,8 @@ class Agent:
             except (OSError, ValueError) as error:
                 self._report("exited", key=key, rank=place.rank, code=1, problem=str(error)[:300])
             else:
-                self._keepers[self._workers.start(encode(task)).channel] = _KeptTask(
-                    key, place.rank, start.policy.signal
-                )
+                keeper = self._workers.start(encode(task)).channel
+                self._keepers[keeper] = _KeptTask(key, place.rank, start.policy.signal, task.env)
 
     def _tell(self, key: Optional[str], message: Doc) -> None:
         """Pass a message to the keepers of one trial, or of all. A program is warned only once."""
@@ -106,7 +113,8 @@ class Agent:
     def _relay(self, keeper: Channel) -> None:
         task = self._keepers[keeper]
         messages = keeper.receive()
-        if not keeper.is_open:  # the keeper was killed, and its program with it
+        if not keeper.is_open:  # it was killed
+            task.kill_orphans()
             messages = [{"event": "exited", "code": None}]
         for message in messages:
             self._report(**message, key=task.key, rank=task.rank)

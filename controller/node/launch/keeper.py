@@ -94,12 +94,7 @@ class Keeper:
 
     def _start(self, output: int) -> None:
         processes.adopt_orphans()
-        task, pipe = self._task, os.pipe()
-
-        def prepare() -> None:
-            processes.kill_with_parent(pipe)
-            task.limits.impose_resources()
-
+        task = self._task
         with open(task.stdin or os.devnull, "rb") as stdin:
             program = subprocess.Popen(
                 task.argv,
@@ -110,8 +105,10 @@ class Keeper:
                 stderr=output,
                 close_fds=False,
                 start_new_session=True,
-                preexec_fn=prepare,
+                # With a function to call, Python must copy itself, which takes longer than a short trial.
+                preexec_fn=task.limits.impose_resources if task.limits.unmet() else None,
             )
+        processes.kill_on_our_exit(program.pid)
         program.returncode = 0  # or Popen would try to reap it, which is for us to do
         self._program = program.pid
 

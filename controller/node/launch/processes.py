@@ -79,14 +79,14 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def kill_with_parent(pipe: tuple[int, int]) -> None:
-    """Have the kernel kill this process group when the parent's pipe closes. Call it between fork and exec.
+def kill_on_our_exit(group: int) -> None:
+    """Have the kernel kill a process group when this process dies, or starts afresh.
 
     When one end of a pipe closes, the owner of the other is signalled. Unlike PR_SET_PDEATHSIG, that reaches the whole
-    group, and works even if the parent has died already, since exec closes our own copies.
+    group.
     """
-    for end in pipe:
-        fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+    for end in os.pipe():
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
         fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
