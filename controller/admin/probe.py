@@ -46,7 +46,7 @@ class Probe:
             marker = f"{self._current().folder.path}/probe/unvisited/written"
             os.makedirs(os.path.dirname(marker))
             time.sleep(0.1)  # file times are coarse, so what is known of a folder that has just changed is not cached
-            files.revalidate_path(os.path.dirname(marker))
+            files.revalidate_paths(os.path.dirname(marker))
             os.path.exists(marker)  # an ordinary program's look, which this host may now cache
             driver.settle(Steering(store).perform(Steering.resume, [self._name]).revision)
             asyncio.run(driver.drive(lambda: is_over(self._current()), timeout))

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from typing import Optional
 
 from ..protocol.timing import poll_interval
 
@@ -17,11 +18,12 @@ class Poller:
         self._longest = longest
         self._woken = threading.Event()
         self._is_stopped = False
-        self._thread = threading.Thread(target=self._repeat, daemon=True)
+        self._thread: Optional[threading.Thread] = None
 
     def start(self) -> None:
         """Start it, unless it has been started. A short trial is over before anyone does."""
-        if self._thread.ident is None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._repeat, daemon=True)
             self._thread.start()
 
     def wake(self) -> None:
@@ -30,8 +32,8 @@ class Poller:
 
     def stop(self) -> None:
         self._is_stopped = True
-        self._woken.set()
-        if self._thread.ident is not None:
+        if self._thread:
+            self._woken.set()
             self._thread.join()
 
     def _repeat(self) -> None:

@@ -151,11 +151,11 @@ def revalidate(folder: str) -> bool:
     return _touch_folder(folder) or (parent != folder and revalidate(parent) and _touch_folder(folder))
 
 
-def revalidate_path(folder: str) -> None:
-    """Revalidate a folder and all those above it, in case one has been moved away and made anew by another host."""
-    if (parent := os.path.dirname(folder)) != folder:
-        revalidate_path(parent)
-    _touch_folder(folder)
+def revalidate_paths(*folders: str) -> None:
+    """Revalidate folders and all those above them, in case one has been moved away and made anew by another host."""
+    above = {folder[:at] for folder in folders for at, letter in enumerate(folder) if letter == "/"}
+    for folder in sorted({*above, *folders}):  # each before those inside it
+        _touch_folder(folder or "/")
 
 
 def server_time(folder: str) -> float:
@@ -222,12 +222,15 @@ def _open(path: str) -> Optional[int]:
 
 
 def _touch_folder(folder: str) -> bool:
-    # A folder that may be passed through but not read is someone else's, and holds nothing that changes under us.
-    with _unless_absent():
-        with contextlib.suppress(PermissionError):
-            os.close(os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY))
-        return True
-    return False
+    try:
+        os.close(os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY))
+    except PermissionError:  # it may only be passed through, so it is someone else's, and does not change under us
+        pass
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return False
+        raise
+    return True
 
 
 def _matches(folder: str, parts: list[str]) -> Iterator[str]:

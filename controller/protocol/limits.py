@@ -40,12 +40,13 @@ class Limits(NamedTuple):
 
         A soft limit goes no higher than this node's hard one.
         """
-        wanted: dict[int, tuple[int, int]] = {}
+        present = {each: resource.getrlimit(each) for each, *_ in self.resources}
+        wanted = dict(present)
         for each, soft, *given in self.resources:
-            hard = given[0] if given else resource.getrlimit(each)[1]
+            hard = given[0] if given else wanted[each][1]
             is_too_high = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
             wanted[each] = (hard if is_too_high else soft, hard)
-        return {each: limits for each, limits in wanted.items() if limits != resource.getrlimit(each)}
+        return {each: limits for each, limits in wanted.items() if limits != present[each]}
 
     def impose_resources(self) -> None:
         """Set this process's limits, as far as it may."""

@@ -4,6 +4,7 @@ srun starts one agent for each task of a Job, or one for each node of a pool. El
 Every agent hears every message, and acts on the part that names it. `key` tells a pool's trials apart.
 """
 
+import functools
 import os
 import re
 import time
@@ -79,8 +80,7 @@ class Agent:
             elif verb != "port":
                 self._tell(key, message)
             elif message["agent"] == self._number:
-                self._ports.append(network.free_port(self._ports))
-                self._report("port", key=key, port=self._ports[-1])
+                self._report("port", key=key, port=self._new_port())
         if not self._runner.is_open:
             self._tell(None, {"do": "kill"})
 
@@ -117,10 +117,16 @@ class Agent:
             task.kill_orphans()
             messages = [{"event": "exited", "code": None}]
         for message in messages:
-            self._report(**message, key=task.key, rank=task.rank)
             if message["event"] == "exited":
                 del self._keepers[keeper]
                 keeper.close()
+                if task.key:  # the pool's next trial here then need not ask for one
+                    message["port"] = self._new_port()
+            self._report(**message, key=task.key, rank=task.rank)
+
+    def _new_port(self) -> int:
+        self._ports.append(network.free_port(self._ports))
+        return self._ports[-1]
 
     def _report(self, event: str, **details: object) -> None:
         self._runner.send({"event": event, "agent": self._number, **details})
@@ -131,13 +137,11 @@ def _task(start: Start, place: TaskPlacement) -> Task:
     argv, changes = command.task_command(
         launch, start.policy, values, place, list(start.hosts), network.interface(launch.interface)
     )
-    inherited = {
-        name: value for name, value in os.environ.items() if not (start.in_pool and _POOLS_OWN.fullmatch(name))
-    }
+
     if place.gpus is not None:
         devices = gpus.select(place.gpus, os.environ, is_amd=gpus.has_amd_driver())
         changes.update({name: value for name, value in devices.items() if name not in launch.env})
-    env = command.apply_changes(inherited, {**start.env, **changes})
+    env = command.apply_changes(_inherited(start.in_pool), {**start.env, **changes})
     env.pop(processes.DETACH, None)
     if launch.container and launch.container.runtime == "apptainer":  # or the image's own values would win
         env.update({f"APPTAINERENV_{name}": env[name] for name in (*launch.env, *launch.secrets) if name in env})
@@ -154,6 +158,11 @@ def _task(start: Start, place: TaskPlacement) -> Task:
         lease_end=time.monotonic() + start.lease_seconds,
         agent=os.getpid(),
     )
+
+
+@functools.cache
+def _inherited(in_pool: bool) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not (in_pool and _POOLS_OWN.fullmatch(name))}
 
 
 def main() -> int:

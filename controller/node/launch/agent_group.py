@@ -96,7 +96,8 @@ class AgentGroup:
     def renew(self, lease_end: float) -> None:
         if not self.killed:
             self._lease_end = lease_end
-            self.channel.send({"do": "renew", "seconds": lease_end - time.monotonic()})
+            if self.has_started:  # or else the start will say it
+                self.channel.send({"do": "renew", "seconds": lease_end - time.monotonic()})
 
     def warn(self, signal: str = "") -> None:
         if self.has_started:

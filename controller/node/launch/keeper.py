@@ -63,8 +63,7 @@ class Keeper:
         self._meter = usage.Meter(task.env.get("CUDA_VISIBLE_DEVICES"))
 
     def run(self) -> None:
-        for folder in self._task.folders:
-            files.revalidate_path(folder)
+        files.revalidate_paths(*self._task.folders)
         log, oom_kills = open_log(self._task.log), usage.oom_kills()
         while time.monotonic() > self._lease_end and not self._is_dismissed:
             self._listen()

@@ -80,6 +80,7 @@ class _Trial:
         self.key: Key = (start.batch.token, start.task)
         self.runner: Optional[WorkItem] = None  # once its port is known
         self.tasks = 0  # started on the agents, and not yet gone
+        self.free_ports: dict[int, int] = {}  # by node, as found when its tasks exited
 
 
 class Pool:
@@ -92,6 +93,7 @@ class Pool:
         self._dispatcher = Dispatcher(spool, network.hostname(), [hello["node"] for hello in hellos], capacity)
         self._runners = Workers(self._run_trial)
         self._trials: dict[str, _Trial] = {}
+        self._free_ports: dict[int, list[int]] = {}  # by node, from the trials that have just ended
         self._closing: Optional[Outcome] = None
         for key in list(self._dispatcher.running):  # the last allocation ended before they could
             self._dispatcher.ended(key, EXIT_REQUEUE)
@@ -117,10 +119,15 @@ class Pool:
         return EXIT_BROKEN if broken else EXIT_DONE
 
     def _place(self) -> None:
+        """Start the trials that fit. Each needs a port that has just been found free on its first node."""
         for start in self._dispatcher.starts():
-            name = f"{job_id(start.batch, start.task)}.{start.job.restarts}"
+            name, node = f"{job_id(start.batch, start.task)}.{start.job.restarts}", start.job.slots[0].node
             self._trials[name] = _Trial(start)
-            self._broadcast({"do": "port", "key": name, "agent": start.job.slots[0].node})
+            if ports := self._free_ports.get(node):
+                self._start_runner(self._trials[name], ports.pop())
+            else:
+                self._broadcast({"do": "port", "key": name, "agent": node})
+        self._free_ports.clear()
 
     def _cancel(self, keys: list[Key]) -> None:
         runners = (trial.runner for trial in self._trials.values() if trial.key in keys)
@@ -157,9 +164,11 @@ class Pool:
             if message["event"] == "signalled":
                 self._close(Outcome.PREEMPTED)
             elif trial and message["event"] == "port" and not self._closing:
-                trial.runner = self._runners.start(encode(self._grant(trial.start, message["port"])))
+                self._start_runner(trial, message["port"])
             elif trial and trial.runner:
                 trial.tasks -= message["event"] == "exited"
+                if "port" in message:
+                    trial.free_ports[message["agent"]] = message["port"]
                 trial.runner.channel.send(message)
         if not line.is_open:
             say("the pool has lost its agents")
@@ -169,12 +178,13 @@ class Pool:
                 if trial.runner:
                     trial.runner.channel.hang_up()
 
-    def _grant(self, start: Start, port: int) -> Grant:
-        batch, task, job = start
+    def _start_runner(self, trial: _Trial, port: int) -> None:
+        batch, task, job = trial.start
         shares = tuple(
             NodeShare(each.node, self._dispatcher.table.nodes[each.node], ",".join(each.gpus)) for each in job.slots
         )
-        return Grant(batch.order, job_id(batch, task), task_of(batch, task), job.restarts, shares, port)
+        grant = Grant(batch.order, job_id(batch, task), task_of(batch, task), job.restarts, shares, port)
+        trial.runner = self._runners.start(encode(grant))
 
     def _run_trial(self, details: Doc, pool: Channel) -> int:
         """Be the runner of one trial, in a process of its own, and return its exit code."""
@@ -194,6 +204,8 @@ class Pool:
     def _end(self, name: str, code: int) -> None:
         trial = self._trials.pop(name)
         self._dispatcher.ended(trial.key, code)
+        for node, port in trial.free_ports.items():
+            self._free_ports.setdefault(node, []).append(port)
         post_note(SharedDir.of_order(trial.start.batch.order).inbox, "wake")
 
     def _close(self, cause: Outcome) -> None:
