@@ -10,6 +10,8 @@ from pathlib import Path
 from controller.model.definition import digest
 from controller.protocol import files
 
+_OUR_PYTHON = shlex.quote(os.path.realpath(sys.executable))
+
 
 @functools.cache
 def _contents() -> dict[str, tuple[bytes, int]]:
@@ -61,11 +63,11 @@ def install_runner(folder: str) -> str:
 
 def start_script(runner: str, *arguments: str) -> str:
     """Return the batch script. It tries the controller's own Python early, since that is known to be new enough."""
-    ours = os.path.realpath(sys.executable)
+
     command = shlex.join(["-IS", f"{runner}/node/__main__.py", *arguments])
     return f"""#!/bin/bash
 shopt -s execfail
-for python in "$CTL_RUNNER_PYTHON" {shlex.quote(ours)} python3.13 python3.12 python3.11 python3.10 python3.9 python3; do
+for python in "$CTL_RUNNER_PYTHON" {_OUR_PYTHON} python3.13 python3.12 python3.11 python3.10 python3.9 python3; do
   command -v "$python" >/dev/null && exec "$python" {command}
 done
 echo "ctl: $HOSTNAME has no Python 3.9 or later; set CTL_RUNNER_PYTHON, then ctl retry" >&2

@@ -10,7 +10,7 @@ from controller.model.spec.job import JobSpec
 from controller.protocol.budget import Verdict, out_of_memory
 from controller.protocol.codec import Doc
 from controller.protocol.order import Entry, Launch
-from controller.protocol.phases import OVER, Phase
+from controller.protocol.phases import OVER, Phase, Reason
 from controller.protocol.placeholders import run_values
 from controller.protocol.records import Attempt
 from controller.protocol.run_folder import RunFolder
@@ -229,6 +229,19 @@ class Run(NamedTuple):
     def belongs_elsewhere(self, cluster: str) -> bool:
         """Return whether it is known to belong to another cluster than this."""
         return bool(cluster and self.context.cluster) and cluster != self.context.cluster
+
+    def submitted(self, shared: Submission, task: int | None) -> "Run":
+        """Return the run as one task of a call to the scheduler. It is Queued once that call has a job id."""
+        job_id = f"{shared.job_id}_{task}" if shared.job_id and task is not None else shared.job_id
+        return self._replace(
+            submission=shared._replace(task=task, after=self.last_number, job_id=job_id),
+            observed=self.generation,
+            checked=True,
+            collected=self.collected and not job_id,
+            phase=Phase.QUEUED if job_id else Phase.PENDING,
+            reason="" if job_id else Reason.SUBMITTING,
+            message="",
+        )
 
     def edited(self, **changes: object) -> "Run":
         return self._replace(generation=self.generation + 1, **changes)  # type: ignore[arg-type]

@@ -3,15 +3,18 @@
 from controller.model.queue import QueueEntry
 from controller.model.run import Run
 from controller.plan import attempts, restarts, status, stops, submissions, twins
-from controller.plan.observation import Cancel, Observation, Prerequisites, Revoke, Step
+from controller.plan.observation import Cancel, Observation, Prerequisites, Records, Revoke, Step
 from controller.protocol import budget
 from controller.protocol.order import Policy
 from controller.protocol.phases import OVER, WAITING_FOR_SUBMITTER, Phase, Reason
 
 _SOON = 1.0
+_NO_RECORDS = Records()
 
 
 def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequisites, now: float) -> Step:
+    if _is_new(before, seen) and not prerequisites.after and status.of(before, prerequisites, now) is None:
+        return Step(before, ready=True)  # as most of a new sweep's trials are; the submitter stores it
     run = attempts.absorb(before, seen.records) if seen.records else before
     if seen.queue_entry and seen.cluster and not run.context.cluster:  # an earlier release's run, found in this queue
         run = run._replace(context=run.context._replace(cluster=seen.cluster))
@@ -86,6 +89,12 @@ def needs_queue(run: Run, prerequisites: Prerequisites, now: float) -> bool:
         or not run.checked
         or status.of(run, prerequisites, now) is None
     )
+
+
+def _is_new(run: Run, seen: Observation) -> bool:
+    """Return whether the run is just as it was made, and neither a folder nor the queue has a trace of it."""
+    is_unknown = seen.records == _NO_RECORDS and seen.answered is not None and not seen.untracked
+    return is_unknown and run.generation == 1 and not run.checked and not run.belongs_elsewhere(seen.cluster)
 
 
 def _follow(run: Run, policy: Policy, seen: Observation, now: float) -> tuple[Run, tuple[Revoke, ...]]:

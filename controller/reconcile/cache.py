@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from controller.model.definition import Target
 from controller.model.passes import LastPass
 from controller.model.queue import QueueEntry
-from controller.model.run import Event, Role, Run
+from controller.model.run import Event, Role, Run, Submission
 from controller.model.sweep import Sweep
 from controller.plan import nodes
 from controller.plan.events import run_events, sweep_events
@@ -109,6 +109,16 @@ class Cache:
         with self.transaction():
             present = [self.runs[each] for each in changes if each in self.runs]
             self._save([(run, changes[run.id](run)) for run in present], list(events))
+
+    def commit_array(self, runs: Sequence[Run], shared: Submission) -> list[Run]:
+        """Make runs that are as stored the tasks of an array, in this order, and return them.
+
+        It needs a transaction.
+        """
+        tasks = [run.submitted(shared, task) for task, run in enumerate(runs)]
+        self.revision = self.store.save_array(shared, tasks)
+        self._take(tasks)
+        return tasks
 
     def commit_sweep(self, before: Sweep, after: Sweep) -> None:
         events = list(sweep_events(before, after, self._clock()))

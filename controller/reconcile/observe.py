@@ -153,10 +153,14 @@ class Observer:
         if run.submission and queue_entry and not queue_entry.is_live and queue_entry.exit_code > 1:
             output = " ".join(files.last_lines(run.context.shared_dir.output(run.submission.token), 2))
         seen = Observation(
-            queue.time if queue else None, queue_entry, untracked=untracked, records=records, output=output[-400:]
+            queue.time if queue else None,
+            queue_entry,
+            untracked=untracked,
+            records=records,
+            output=output[-400:],
+            cluster=self._world.cluster(target),
+            was_watched=not queue or queue.time - last_answered < self._world.memory_seconds(target),
         )
-        was_watched = not queue or queue.time - last_answered < self._world.memory_seconds(target)
-        seen = seen._replace(cluster=self._world.cluster(target), was_watched=was_watched)
         last = records.attempts[-1] if records and records.attempts and not run.submission else None
         if last and last.outcome is None and (order := self._order(last.token, last.task, [run.context.shared_dir])):
             return seen._replace(we_cancelled=order.entry(last.task).cancelled)

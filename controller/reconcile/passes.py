@@ -1,5 +1,6 @@
 """One pass: read the store, observe, plan, commit, act, collect."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterable
@@ -54,6 +55,7 @@ class Pass:
         self._acting = acting
         self._may_ask = may_ask
         self._observer = Observer(world)
+        self._cluster = functools.cache(world.cluster)
         self._denied: set[Target] = set()
         self._ready: dict[str, tuple[Run, Run]] = {}
         self._wakes: dict[str, float | None] = {}
@@ -63,9 +65,8 @@ class Pass:
 
     async def run(self) -> Summary:
         cache = self._cache
-        with (
-            cache.store.reading()
-        ):  # a quiet pass makes two transactions, since each costs the file server a dozen requests
+        # A quiet pass makes only two transactions, since each costs the file server a dozen requests.
+        with cache.store.reading():
             cache.refresh()
             has_garbage = collect.is_due(cache.store, self._world.now())
         revision = cache.revision
@@ -153,9 +154,7 @@ class Pass:
 
     def _is_elsewhere(self, run: Run) -> bool:
         """Return whether the run belongs to another cluster that shares this state folder."""
-        return run.belongs_elsewhere(
-            self._world.cluster(run.submission.target if run.submission else run.definition.target)
-        )
+        return run.belongs_elsewhere(self._cluster(run.submission.target if run.submission else run.definition.target))
 
     async def _query(self, runs: list[Run]) -> None:
         runs = [run for run in runs if not self._is_elsewhere(run)]
@@ -183,9 +182,7 @@ class Pass:
             unanswered = (
                 run.submission and run.submission.target not in observer.queues and run.observed == run.generation
             )
-            lacks_cluster = not run.context.cluster and self._world.cluster(
-                run.definition.target
-            )  # an earlier release's
+            lacks_cluster = not run.context.cluster and self._cluster(run.definition.target)  # an earlier release's
             if not unanswered and (lacks_cluster or not planner.is_quiet(run, observer.queue_entry(run))):
                 chosen[run.id] = run
         return sorted(chosen.values(), key=lambda run: (run.created, run.position, run.id))

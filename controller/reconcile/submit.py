@@ -128,29 +128,8 @@ class Submitter:
         return sum(run.submission is not None and self._line(run) == line for run in self._cache.runs.values())
 
     async def _send(self, wave: list[Group]) -> list[tuple[Group, Reply]]:
-        cache, now, sent = self._cache, self._world.now(), []
-        with cache.transaction():
-            changes = []
-            for group in wave:
-                # A user may have suspended or edited a run since it was planned.
-                runs = [self._waiting.pop(run.id) for run in group.runs]
-                if runs := [run for run in runs if cache.runs.get(run.id) == self._stored[run.id]]:
-                    known = runs[0].definition
-                    own = Submission(
-                        self._world.new_token(),
-                        known.target,
-                        now,
-                        known.work,
-                        known.shape,
-                        known.policy,
-                        throttle=group.throttle,
-                    )
-                    sent.append((group._replace(runs=tuple(runs)), own))
-                    changes += [
-                        (self._stored[run.id], _submitting(run, own, task if len(runs) > 1 else None))
-                        for task, run in enumerate(runs)
-                    ]
-            cache.commit(changes)
+        with self._cache.transaction():
+            sent = self._commit_tokens(wave)
         calls = asyncio.gather(*(self._call(*each) for each in sent))
         try:
             replies = await asyncio.shield(calls)
@@ -161,15 +140,43 @@ class Submitter:
         self._record(sent, replies)
         return [(group, reply) for (group, _), reply in zip(sent, replies, strict=True)]
 
+    def _commit_tokens(self, wave: list[Group]) -> list[tuple[Group, Submission]]:
+        """Give each group a submission. Returns them, with the runs as they are now stored."""
+        cache, now, sent, changes = self._cache, self._world.now(), [], []
+        for group in wave:
+            planned = [self._waiting.pop(run.id) for run in group.runs]
+            # A user may have suspended or edited a run since it was planned.
+            if not (runs := [run for run in planned if cache.runs.get(run.id) == self._stored[run.id]]):
+                continue
+            known, token = runs[0].definition, self._world.new_token()
+            shared = Submission(
+                token, known.target, now, known.work, known.shape, known.policy, throttle=group.throttle
+            )
+            if len(runs) > 1:
+                cache.commit([(self._stored[run.id], run) for run in runs if self._stored[run.id] != run])
+                tasks = cache.commit_array(runs, shared)
+            else:
+                tasks = [runs[0].submitted(shared, None)]
+                changes.append((self._stored[runs[0].id], tasks[0]))
+            sent.append((group._replace(runs=tuple(tasks)), shared))
+        cache.commit(changes)
+        return sent
+
     def _record(self, sent: list[tuple[Group, Submission]], replies: Sequence[Reply]) -> None:
         changes: dict[str, Callable[[Run], Run]] = {}
-        events, now = [], self._world.now()
-        for (group, _), reply in zip(sent, replies, strict=True):
-            changes |= dict.fromkeys((run.id for run in group.runs), functools.partial(_answered, reply=reply, now=now))
-            if (first := group.runs[0]).role is Role.TRIAL and reply.answer is Answer.ACCEPTED:
-                what = f"{len(group.runs)} trials as array" if group.is_array else f"{first.job} as job"
-                events.append(Event.about(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}"))
-        self._cache.amend(changes, events)
+        cache, events, now = self._cache, [], self._world.now()
+        with cache.transaction():
+            for (group, shared), reply in zip(sent, replies, strict=True):
+                is_accepted = reply.answer is Answer.ACCEPTED
+                if is_accepted and group.is_array and all(cache.runs.get(run.id) == run for run in group.runs):
+                    cache.commit_array(group.runs, shared._replace(job_id=reply.job_id))
+                else:
+                    answer = functools.partial(_answered, reply=reply, now=now)
+                    changes |= dict.fromkeys((run.id for run in group.runs), answer)
+                if is_accepted and (first := group.runs[0]).role is Role.TRIAL:
+                    what = f"{len(group.runs)} trials as array" if group.is_array else f"{first.job} as job"
+                    events.append(Event.about(now, "sweep", first.sweep, "Submitted", f"{what} {reply.job_id}"))
+            cache.amend(changes, events)
         for (group, _), reply in zip(sent, replies, strict=True):
             for run in group.runs if reply.answer in (Answer.TOO_MANY, Answer.DEFERRED) else ():
                 if (stored := self._cache.runs[run.id]).generation == run.generation:
@@ -214,14 +221,16 @@ class Submitter:
         return install_runner(shared_dir.path)
 
     def _held_back(self, run: Run, quota: Status | None, now: float) -> Run:
-        if quota:
-            return run._replace(reason=quota.reason, message=quota.message)
         gate = self._limits.get(self._line(run))
-        if gate and gate.probe > now:
-            return run._replace(reason=gate.reason, message=f"{gate.message}; ctl will try again")
-        if run.definition.parallel:
-            return run._replace(reason=Reason.MAX_PARALLEL, message="")
-        return run._replace(reason=Reason.SUBMIT_DEFERRED, message="the scheduler is not answering; ctl will try again")
+        if quota:
+            reason, message = quota.reason, quota.message
+        elif gate and gate.probe > now:
+            reason, message = gate.reason, f"{gate.message}; ctl will try again"
+        elif run.definition.parallel:
+            reason, message = Reason.MAX_PARALLEL, ""
+        else:
+            reason, message = Reason.SUBMIT_DEFERRED, "the scheduler is not answering; ctl will try again"
+        return run._replace(checked=True, observed=run.generation, reason=reason, message=message)
 
     def _line(self, run: Run) -> str:
         """Return a key for the runs that probably share a submit limit, so that one limit does not hold up the
@@ -233,16 +242,9 @@ class Submitter:
         return self._lines[known.id]
 
 
-def _submitting(run: Run, submission: Submission, task: int | None) -> Run:
-    own = submission._replace(task=task, after=run.last_number)
-    return run._replace(submission=own, phase=Phase.PENDING, reason=Reason.SUBMITTING, message="")
-
-
 def _failed(run: Run, reason: Reason, message: str, now: float) -> Run:
     verdict = Verdict(Phase.FAILED, reason, message)
-    return run._replace(
-        submission=None, verdict=verdict, finished=now, phase=Phase.FAILED, reason=reason, message=message
-    )
+    return run._replace(submission=None, verdict=verdict, finished=now, **verdict._asdict())
 
 
 def _answered(run: Run, reply: Reply, now: float) -> Run:

@@ -16,7 +16,7 @@ from controller.protocol import files
 from controller.store.fencing import ensure_held, move_database
 from controller.store.locks import Lock, Unwritable, locked
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Database:

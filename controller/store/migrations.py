@@ -41,5 +41,12 @@ def m003_templates_and_actors(db: Database) -> None:
     db.execute("PRAGMA user_version = 3")
 
 
+@migrations()
+def m004_arrays(db: Database) -> None:
+    """Let the tasks of a job array share one document for their submission."""
+    db.table("runs").add_column("array", str).add_column("task", int)
+    db.execute("PRAGMA user_version = 4")
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(Database(connection, execute_plugins=False))

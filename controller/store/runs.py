@@ -1,4 +1,4 @@
-"""The table of runs."""
+"""The table of runs. What many runs share is stored once, in the table of documents."""
 
 import json
 import operator
@@ -14,7 +14,7 @@ from controller.protocol.codec import Doc, decode, encode
 from controller.protocol.phases import Phase
 from controller.store.database import Database
 
-T = TypeVar("T", Definition, RunContext)
+T = TypeVar("T", Definition, RunContext, Submission)
 
 # Fields that have a column are not repeated in the body.
 _IN_COLUMNS = ("id", "job", "sweep", "role", "phase", "created", "definition", "context")
@@ -24,7 +24,9 @@ _defined = operator.attrgetter(*_DEFINED)
 _APART = (*_IN_COLUMNS, "submission")
 _CHANGING = (*_IN_COLUMNS[2:], "current", "active", "revision", "collect_at", "body")
 _PUT = f"""INSERT INTO runs (id, job, {", ".join(_CHANGING)}) VALUES (?, ?{", ?" * len(_CHANGING)})
-           ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
+           ON CONFLICT (id) DO UPDATE
+           SET array = NULL, {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
+_BY_ID = "id IN (SELECT value FROM json_each(?))"
 # A run's id starts with its Job's name and a dash, so Jobs need no index of their own.
 _OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
                         WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
@@ -37,7 +39,7 @@ _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 class Runs:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._documents: dict[str, Any] = {}  # definitions and contexts, which many runs share
+        self._documents: dict[str, Any] = {}  # by digest, so they never change
 
     def active(self) -> list[Run]:
         return self._where("active")
@@ -51,7 +53,7 @@ class Runs:
         return self._where("revision > ?", revision)
 
     def by_id(self, ids: Iterable[str]) -> dict[str, Run]:
-        return {run.id: run for run in self._where("id IN (SELECT value FROM json_each(?))", _compact(list(ids)))}
+        return {run.id: run for run in self._where(_BY_ID, _compact(list(ids)))}
 
     def current(self, jobs: Iterable[str]) -> dict[str, Run]:
         return {run.job: run for run in self._where(f"{_OF_JOBS} AND +current", _compact(list(jobs)))}
@@ -110,11 +112,23 @@ class Runs:
     def put(self, runs: Sequence[Run], revision: int) -> None:
         definitions = {run.definition.id: run.definition for run in runs}
         contexts = {context: digest(context) for context in {run.context for run in runs}}
-        shared = {**definitions, **{key: context for context, key in contexts.items()}}
-        documents = [(key, _compact(encode(each))) for key, each in shared.items()]
-        self._db.execute_many("INSERT OR IGNORE INTO documents VALUES (?, ?)", documents)
+        self._put_documents({**definitions, **{key: context for context, key in contexts.items()}})
         rows = [(*_columns(run, revision, contexts[run.context]), _compact(_body(run))) for run in runs]
         self._db.execute_many(_PUT, rows)
+
+    def put_array(self, shared: Submission, tasks: Sequence[Run], revision: int) -> None:
+        """Store `Run.submitted` for runs whose rows are otherwise up to date: first with no job id, then with one.
+
+        The submission is one document, to which each row points until it is next written whole.
+        """
+        key = digest(shared)
+        self._put_documents({key: shared})
+        if shared.job_id:
+            sql = f"UPDATE runs SET array = ?, revision = ?, phase = '{Phase.QUEUED}' WHERE {_BY_ID}"
+            self._db.execute(sql, key, revision, _compact([run.id for run in tasks]))
+        else:
+            rows = [(key, task, revision, run.id) for task, run in enumerate(tasks)]
+            self._db.execute_many("UPDATE runs SET array = ?, task = ?, revision = ? WHERE id = ?", rows)
 
     def delete(self, ids: Iterable[str]) -> None:
         self._db.execute_many("DELETE FROM runs WHERE id = ?", [(each,) for each in ids])
@@ -129,13 +143,17 @@ class Runs:
             f"DELETE FROM runs WHERE {retired} AND coalesce(json_extract(body, '$.finished'), created) < ?",
             before,
         )
-        self._db.execute(
-            "DELETE FROM documents WHERE key NOT IN (SELECT definition FROM runs UNION SELECT context FROM runs)"
-        )
+        in_use = "SELECT definition FROM runs UNION SELECT context FROM runs UNION SELECT ifnull(array, '') FROM runs"
+        self._db.execute(f"DELETE FROM documents WHERE key NOT IN ({in_use})")
+
+    def _put_documents(self, by_key: dict[str, Any]) -> None:
+        rows = [(key, _compact(encode(each))) for key, each in by_key.items()]
+        self._db.execute_many("INSERT OR IGNORE INTO documents VALUES (?, ?)", rows)
 
     def _where(self, condition: str, *arguments: Any) -> list[Run]:
         with self._db.transaction(write=False):
-            rows = self._db.query(f"SELECT {', '.join(_IN_COLUMNS)}, body FROM runs WHERE {condition}", *arguments)
+            sql = f"SELECT {', '.join(_IN_COLUMNS)}, array, task, body FROM runs WHERE {condition}"
+            rows = self._db.query(sql, *arguments)
             try:
                 bodies = json.loads(f"[{','.join(row[-1] for row in rows)}]")  # one call is far quicker than many
                 return [self._run(row, body) for row, body in zip(rows, bodies, strict=True)]
@@ -150,7 +168,8 @@ class Runs:
         if own := body.pop("submission", None):
             shared = dict(zip(_DEFINED, _defined(columns["definition"]), strict=True))
             columns["submission"] = decode(Submission, own, shared)
-        return decode(Run, body, columns)
+        run, (array, task) = decode(Run, body, columns), row[-3:-1]
+        return run.submitted(self._document(Submission, array), task) if array else run
 
     def _document(self, kind: type[T], key: str) -> T:
         if key not in self._documents:

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from controller.model.definition import Profile, Template
 from controller.model.errors import StoreError
 from controller.model.passes import LastPass
-from controller.model.run import Event, Run
+from controller.model.run import Event, Run, Submission
 from controller.model.source import Source
 from controller.model.sweep import Sweep
 from controller.plan.notices import Notice
@@ -141,8 +141,7 @@ class Store:
 
     def save(self, runs: Sequence[Run] = (), sweeps: Sequence[Sweep] = (), events: Iterable[Event] = ()) -> int:
         with self.writing():
-            revision = self.revision + 1
-            self.set("revision", revision)
+            revision = self._next_revision()
             self.runs.put(runs, revision)
             rows = [(sweep.name, sweep.is_active, revision, json.dumps(encode(sweep))) for sweep in sweeps]
             self.db.execute_many("INSERT OR REPLACE INTO sweeps VALUES (?, ?, ?, ?)", rows)
@@ -150,6 +149,12 @@ class Store:
             used = {context.shared_dir for context in {run.context for run in runs} | {each.context for each in sweeps}}
             if not used <= set(known := self.shared_dirs):
                 self.set("depots", sorted({*used, *known}))
+        return revision
+
+    def save_array(self, shared: Submission, tasks: Sequence[Run]) -> int:
+        with self.writing():
+            revision = self._next_revision()
+            self.runs.put_array(shared, tasks, revision)
         return revision
 
     def add_events(self, events: Iterable[Event]) -> None:
@@ -186,6 +191,11 @@ class Store:
 
     def drop_notice(self, notice: int) -> None:
         self.db.execute("DELETE FROM outbox WHERE id = ?", notice)
+
+    def _next_revision(self) -> int:
+        revision = self.revision + 1
+        self.set("revision", revision)
+        return revision
 
     def _settle_in(self) -> None:
         """Note when a new database was made, or correct the paths in one that was moved with its project."""

@@ -77,11 +77,36 @@ def test_many_runs_are_stored_as_one_would_be(store, value):
     assert all(map(str.isascii, bodies)) and len({repr(json.loads(body)) for body in bodies}) == 1
 
 
+def test_an_arrays_tasks_share_a_document_until_each_is_next_written(store):
+    shared = submitted().submission._replace(job_id="7")
+    runs = [submitted()._replace(id=f"a-{at}", submission=None, phase=Phase.PENDING) for at in range(3)]
+    tasks = [each.submitted(shared, at) for at, each in enumerate(runs)]
+    store.save(runs)
+    in_doubt = [each.submitted(shared._replace(job_id=""), at) for at, each in enumerate(runs)]
+    revision = store.save_array(shared._replace(job_id=""), in_doubt)
+    assert store.runs.active() == in_doubt and store.runs.counts("") == {"Pending": 3}
+    store.save_array(shared, tasks)
+    assert [each.job_id for each in tasks] == ["7_0", "7_1", "7_2"]
+    assert store.runs.changed_since(revision) == tasks and store.runs.counts("") == {"Queued": 3}
+
+    tasks[1] = tasks[1].edited(suspended=True)
+    tasks[2] = tasks[2]._replace(submission=None, phase=Phase.PENDING)
+    store.save(tasks[1:])
+    store.runs.forget_retired(before=10)
+    assert list(Store(store.workspace).runs.by_id(each.id for each in runs).values()) == tasks
+
+    store.save([runs[0]])
+    store.runs.forget_retired(before=10)
+    assert store.db.query("SELECT count(*) FROM documents") == [(2,)]  # the definition and the context
+
+
 def test_a_database_of_format_1_opens_whole(store):
     store.save([submitted()])
     whole = json.dumps(encode(submitted().submission))
     store.db.execute("UPDATE runs SET body = json_set(body, '$.submission', json(?))", whole)
     store.db.execute("DROP TABLE templates")
+    store.db.execute("ALTER TABLE runs DROP COLUMN array")
+    store.db.execute("ALTER TABLE runs DROP COLUMN task")
     store.db.execute("ALTER TABLE events DROP COLUMN actor")
     store.db.execute("DELETE FROM _sqlite_migrations WHERE name != 'm001_first_format'")
     store.db.close()

@@ -165,7 +165,7 @@ class JobSpec(Defaults, Program):
         """The data that a submission is made from, and cannot take in place."""
         return self.without(JobSpec.profile).given(WHAT_RUNS, WHERE_IT_RUNS)
 
-    @property
+    @functools.cached_property
     def after_names(self) -> list[str]:
         return [each.name for each in self.after]
 
