@@ -100,6 +100,7 @@ class Liveness(NamedTuple):
     silent_for: float
     startup_grace: float = 0
     file: str = ""
+    lead: Optional[float] = None
 
 
 class MetricsSource(NamedTuple):

@@ -29,7 +29,7 @@ executor.submit(training.Training("."))
 """
 
 
-def with_ctl(project):
+def with_ctl(project, lead_when_hung="0s"):
     project.job(
         "train",
         command=[sys.executable, "training.py", "."],
@@ -38,9 +38,13 @@ def with_ctl(project):
         slurm={"partition": "requeue"},
         checkpoint={"lead": f"{LEAD}s"},
         restart={"errors": 10, "backoff": "1s"},
-        liveness={"silentFor": f"{SILENCE}s"},
+        liveness={"silentFor": f"{SILENCE}s", "lead": lead_when_hung},
     )
     project.apply()
+
+
+def with_the_default_lead(project):
+    with_ctl(project, None)
 
 
 def with_a_controller(project):
@@ -64,7 +68,7 @@ def train(folder, launch, steps, faults):
         shutil.copy(PROGRAMS / "training.py", project.path)
         project.write("plan", json.dumps({"steps": steps, "pace": PACE, "save every": 5, "faults": faults}))
         launch(project)
-        is_ctl, helped, handled = launch in (with_ctl, with_a_controller), [], 0
+        is_ctl, helped, handled = launch not in (with_sbatch, with_submitit), [], 0
         while not (journal := read_journal(project.path / "journal")) or journal[-1]["event"] != "finish":
             time.sleep(0.2)
             for event in (each["event"] for each in journal[handled:]):
@@ -95,14 +99,16 @@ def goodput(bench):
     chance.shuffle(kinds)
     schedule = {str(40 * at + chance.randrange(6, 15)): kind for at, kind in enumerate(kinds)}
     # The last stretch is longer than the time limit.
-    runs = [(each, 430, schedule) for each in (with_ctl, with_submitit, with_sbatch)]
+    runs = [(each, 430, schedule) for each in (with_ctl, with_the_default_lead, with_submitit, with_sbatch)]
     runs += [(each, 40, {"13": "node"}) for each in (with_ctl, with_a_controller, with_sbatch)]
     with ThreadPoolExecutor(len(runs)) as threads:
         started = [threads.submit(train, bench.folder / str(at), *each) for at, each in enumerate(runs)]
-    ours, submitit, sbatch, alone, served, plain = (each.result() for each in started)
+    ours, default, submitit, sbatch, alone, served, plain = (each.result() for each in started)
     work = "Lost to 2 preemptions, a time limit, 2 crashes and a hang, with no controller"
     for name, (lost, helped, _) in (("submitit", submitit), ("`sbatch --requeue`", sbatch)):
         yield row(work, ours[0], name, lost, 0.1, f"it needed a person for: {', '.join(helped) or 'nothing'}")
+    best = min(submitit[0], sbatch[0])
+    yield row("The same without `liveness.lead: 0s`", default[0], "the better of those", best, None)
     for event, what, target in (("warned", "a warned program's exit", 0.06), ("crash", "a crash", 0.03)):
         marks = [each for each in ours[2] if each["event"] in ("start", event)]
         gaps = [after["time"] - before["time"] for before, after in pairwise(marks) if before["event"] == event]

@@ -1,6 +1,7 @@
 """Short trials in a pool, beside HyperQueue. Both are timed from the first trial's start to the last one's end."""
 
 import sys
+from pathlib import Path
 
 from tests.bench.harness import row
 from tests.support import until
@@ -49,5 +50,11 @@ def _compare(bench, count, work):
         project.run(*alone, sys.executable, "-c", HYPERQUEUE, count, script)
         return span(project)
 
-    a, b = bench.compare(ours, theirs)
-    return row(f"{count:,} trials of `{work}` on 32 slots", a, "HyperQueue", b, 1.2, f"{files[0]} files a trial")
+    def bare():
+        project = bench.project()
+        project.run(sys.executable, Path(__file__).with_name("bare_trials.py"), count, script)
+        return span(project)
+
+    a, b, least = bench.compare(ours, theirs, bare)
+    also = f"{files[0]} files a trial; its folders and programs alone take {least:.3g} s"
+    return row(f"{count:,} trials of `{work}` on 32 slots", a, "HyperQueue", b, 1.2, also)

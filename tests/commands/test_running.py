@@ -143,6 +143,15 @@ def test_a_checkpoint_that_every_attempt_dies_on(local, good):
     assert ("step-200, and then on the one before it" in error) == (good == "neither")
 
 
+@pytest.mark.parametrize(("lead", "left"), [(None, ["saved", "warned"]), ("2s", ["warned"]), ("0s", [])])
+def test_a_hung_program_has_the_time_to_save_that_liveness_gives_it(local, lead, left):
+    script = "trap 'touch warned; sleep 8; touch saved; exit' TERM; echo up; sleep 600 & wait"
+    local.job("a", command=script, checkpoint={"lead": "10m"}, liveness={"silentFor": "3s", "lead": lead})
+    local.apply("--wait", code=1)
+    assert local.outcomes("a") == ["Hung"] and (local.folder("a") / "logs/attempt-1.stacks.rank-0").exists()
+    assert [name for name in ("saved", "warned") if (local.path / name).exists()] == left
+
+
 def test_a_hang_is_restarted(local):
     local.job(
         "a",

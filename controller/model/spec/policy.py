@@ -103,6 +103,11 @@ class Restart(Block):
 class Liveness(Block):
     silent_for = Field(k.DURATION, "No new output for this long is a hang, which is charged to `restart.errors`.")
     startup_grace = Field(k.DURATION, "No hang is declared this soon after an attempt starts.")
+    lead = Field(
+        k.optional(k.DURATION),
+        "Time for a hung program to save. With `0s` it is killed unwarned, which suits ranks that save together. "
+        "Default: as for any other stop.",
+    )
     file = Field(
         k.TEXT,
         "Watch this file for a touch, instead of the output. From the run folder unless absolute.",

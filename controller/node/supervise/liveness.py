@@ -27,7 +27,10 @@ class Watchdog:
         self._last_tick = now
         self._age += step
         self._silence += step
-        if rules is None or self._age - self._looked < rules.silent_for / 10:
+        if rules is None:
+            return self._is_hung
+        has_just_run_out = self._silence - step < rules.silent_for <= self._silence
+        if self._age - self._looked < rules.silent_for / 10 and not has_just_run_out:
             return self._is_hung
         self._looked = self._age
         with contextlib.suppress(OSError):  # a file that we cannot see proves nothing

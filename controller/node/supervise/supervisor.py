@@ -73,17 +73,22 @@ class Supervisor:
         if self.warned or not self._agents:
             return
         assignment, self.warned = self._assignment, cause
-        if cause is Outcome.HUNG:
-            self._agents.save_stacks(assignment.launch.py_spy, assignment.folder.stacks_log(assignment.attempt.number))
-        signal = (
-            POOL_TIME_LIMIT if assignment.launch.is_pool and cause is Outcome.TIME_LIMIT else assignment.policy.signal
-        )
-        self._agents.warn(signal)
-        # A preempted job may use all the grace that Slurm gives it.
-        if not (cause is Outcome.PREEMPTED and self._allocation.enforces_time):
-            self._kill_at = time.monotonic() + self._lead()
         assignment.update(warned=cause)
         self._watcher.defer(assignment.publish)
+        lead, liveness = self._lead(), assignment.policy.liveness
+        if cause is Outcome.HUNG:
+            self._agents.save_stacks(assignment.launch.py_spy, assignment.folder.stacks_log(assignment.attempt.number))
+            lead = liveness.lead if liveness and liveness.lead is not None else lead
+        # A preempted job may use all the grace that Slurm gives it.
+        if not (cause is Outcome.PREEMPTED and self._allocation.enforces_time):
+            self._kill_at = time.monotonic() + lead
+        if cause is Outcome.HUNG and not lead:  # a save that is cut short could spoil the last checkpoint
+            self._agents.kill()
+            self._say(f"{cause}: killing the program")
+            return
+        is_pools_limit = assignment.launch.is_pool and cause is Outcome.TIME_LIMIT
+        signal = POOL_TIME_LIMIT if is_pools_limit else assignment.policy.signal
+        self._agents.warn(signal)
         self._say(f"{cause}: sent {signal} to the program")
 
     def _hear(self, agents: AgentGroup) -> None:
