@@ -121,10 +121,9 @@ class QuickRunner:
         if isinstance(found, Run):
             spec = found.written.without(JobSpec.suspend)
             return _copy((_branched(spec, found, asked.at) if asked.at else spec).data), origin, found.job
-        data = {"extends": [found.name]} if isinstance(found, Template) else found.spec.without(SweepSpec.suspend).data
         if isinstance(found, Template):
-            data = self._merged(data, origin)
-        return _copy(data), origin, found.name
+            return _copy(self._merged({"extends": [found.name]}, origin)), origin, found.name
+        return _copy(found.spec.without(SweepSpec.suspend).data), origin, found.name
 
     def _merged(self, spec: Doc, origin: Origin) -> Doc:
         """Return a spec with `extends` merged. It is a copy, so a later edit of the Template leaves this run alone."""

@@ -8,8 +8,7 @@ import click
 
 from controller.cli import tables
 from controller.cli.common import command, complete_names, emit, fresh_client, output, remark
-from controller.protocol.values import text
-from controller.views.history import differences, run_at
+from controller.views.history import differences, in_words, run_at
 
 
 @command()
@@ -72,4 +71,4 @@ def export(name: str, folder: str, attempt: int) -> None:
 
 
 def _shown(value: object) -> str | None:
-    return None if value is None else " ".join(map(text, value)) if isinstance(value, list) else text(value)
+    return None if value is None else in_words(value)

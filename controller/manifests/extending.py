@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from controller.manifests.problems import Problem
 from controller.manifests.validate import Manifest
 from controller.model.errors import Refused, suggestion
-from controller.model.profiles import leaves
 from controller.model.spec.fields import WHAT_RUNS
 from controller.model.spec.job import JobSpec
+from controller.protocol.values import leaves
 
 MOST_PARENTS = 100
 

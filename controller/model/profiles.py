@@ -1,14 +1,14 @@
 """Choosing Profiles, and laying their defaults under a Job."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from controller.model.definition import Profile
 from controller.model.errors import CtlError
 from controller.model.spec.job import Defaults, JobSpec
 from controller.model.spec.profile import Match, ProfileSpec
-from controller.protocol.values import is_as_typed
+from controller.protocol.values import leaves
 
 
 class Layers(NamedTuple):
@@ -69,11 +69,3 @@ def credit(layers: Layers, written: JobSpec, spec: JobSpec) -> dict[str, str]:
     """Return the fields that a Profile supplied, each with that Profile's name."""
     inherited = (set(leaves(spec.data)) - set(leaves(written.data))) | set(layers.settings.data)
     return {path: name for path, name in layers.origins.items() if path in inherited}
-
-
-def leaves(data: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in data.items():
-        if isinstance(value, dict) and value and not is_as_typed(value):
-            yield from leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key

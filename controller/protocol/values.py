@@ -78,6 +78,15 @@ def placeholders(template: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tu
             yield from placeholders(item, (*path, key))
 
 
+def leaves(data: Values, prefix: str = "") -> dict[str, Any]:
+    """Return the innermost values of nested maps, by their dotted paths."""
+    found = {}
+    for key, value in data.items():
+        is_map = isinstance(value, dict) and value and not is_as_typed(value)
+        found.update(leaves(value, f"{prefix}{key}.") if is_map else {prefix + key: value})
+    return found
+
+
 def param_values(params: Values, prefix: str = "params") -> dict[str, Any]:
     """Return params by their placeholders' names, nested ones included: `params.optimizer.lr`."""
     found = {}

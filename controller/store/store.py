@@ -128,7 +128,8 @@ class Store:
         return json.loads(rows[0][0]) if rows else default
 
     def set(self, key: str, value: Any) -> None:
-        self.db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+        sql = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
+        self.db.execute(sql, key, json.dumps(value))
 
     @property
     def revision(self) -> int:

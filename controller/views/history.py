@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller.model.errors import NotFound
@@ -10,7 +9,7 @@ from controller.model.run import Run
 from controller.protocol import files
 from controller.protocol.codec import Doc
 from controller.protocol.run_folder import RunFolder
-from controller.protocol.values import is_as_typed, text
+from controller.protocol.values import leaves, text
 from controller.reconcile import what_ran
 from controller.store.store import Store
 from controller.views.documents import history_document
@@ -65,7 +64,25 @@ def run_at(path: str) -> Run | None:
 
 
 def differences(first: Run, second: Run) -> list[Difference]:
-    left, right = _facts(first), _facts(second)
+    left, right = ({**_facts(run), "metrics": latest(run).values} for run in (first, second))
+    return _differences(left, right)
+
+
+def in_words(value: object) -> str:
+    """Return one side of a difference as text, with a list's items as words."""
+    return " ".join(map(text, value)) if isinstance(value, list) else text(value)
+
+
+def changes(before: Run, after: Run) -> list[str]:
+    """Return in a few words what a run does otherwise than the one before it."""
+    found = [each for each in _differences(_facts(before), _facts(after)) if each.topic != "environment"]
+    return [
+        f"{each.name}: {_short(each.first)} > {_short(each.second)}" if each.topic != "code" else f"code: {each.name}"
+        for each in found
+    ]
+
+
+def _differences(left: dict[str, Doc], right: dict[str, Doc]) -> list[Difference]:
     # Of a run that has not started, or that an earlier release started, the environment is not known.
     topics = [topic for topic in left if topic != "environment" or (left[topic] and right[topic])]
     return [
@@ -76,38 +93,20 @@ def differences(first: Run, second: Run) -> list[Difference]:
     ]
 
 
-def changes(before: Run, after: Run) -> list[str]:
-    """Return in a few words what a run does otherwise than the one before it."""
-    found = [each for each in differences(before, after) if each.topic not in ("environment", "metrics")]
-    return [
-        f"{each.name}: {_short(each.first)} > {_short(each.second)}" if each.topic != "code" else f"code: {each.name}"
-        for each in found
-    ]
-
-
 def _facts(run: Run) -> dict[str, Doc]:
     what = what_ran.best_known(run)
     snapshot = os.path.basename(what.project) if what.code.changes else None
     return {
-        "spec": dict(_flat({key: value for key, value in what.spec.data.items() if key != "params"})),
-        "params": dict(_flat(what.params)),
+        "spec": leaves({key: value for key, value in what.spec.data.items() if key != "params"}),
+        "params": leaves(what.params),
         "code": {"commit": what.commit or None, "uncommitted changes": snapshot},
         "after": {each.name: os.path.basename(each.folder) for each in what.inputs},
         "environment": dict.fromkeys(what.environment, "set"),
-        "metrics": latest(run).values,
     }
 
 
-def _flat(data: Doc, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in data.items():
-        if isinstance(value, dict) and value and not is_as_typed(value):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
 def _short(value: object) -> str:
-    words = " ".join(map(text, value)) if isinstance(value, list) else text(value)
+    words = in_words(value)
     return "-" if value is None else words if len(words) <= 40 else f"...{words[-37:]}"
 
 

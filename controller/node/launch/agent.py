@@ -22,24 +22,19 @@ from .keeper import Task, keep
 from .messages import Start, TaskPlacement
 from .workers import Workers
 
-_MARKS = ("CTL_RUN_DIR", "CTL_ATTEMPT", command.TASK_MARK)  # the variables that only one task's processes share
+_MARKS = ("CTL_RUN_DIR", "CTL_ATTEMPT", command.TASK_MARK)
 _POOLS_OWN = re.compile(r"(SLURMD?|SRUN|PMIX?|CTL)_.*")  # would mislead a trial
 
 
 class _KeptTask:
     """What an agent remembers of one keeper."""
 
-    def __init__(self, key: str, rank: int, signal: str, env: dict[str, str]) -> None:
+    def __init__(self, key: str, rank: int, signal: str, marks: dict[str, str]) -> None:
         self.key = key
         self.rank = rank
         self.signal = signal
+        self.marks = marks
         self.is_warned = False
-        self._marks = {name: env[name] for name in _MARKS if name in env}
-
-    def kill_orphans(self) -> None:
-        """Kill what a dead keeper has left: the kernel ends the program's group, but not those that have left it."""
-        if len(self._marks) == len(_MARKS):
-            processes.send(procfs.started_with(self._marks), SIGKILL)
 
 
 class Agent:
@@ -95,7 +90,7 @@ class Agent:
                 self._report("exited", key=key, rank=place.rank, code=1, problem=str(error)[:300])
             else:
                 keeper = self._workers.start(encode(task)).channel
-                self._keepers[keeper] = _KeptTask(key, place.rank, start.policy.signal, task.env)
+                self._keepers[keeper] = _KeptTask(key, place.rank, start.policy.signal, _marks(start, task))
 
     def _tell(self, key: Optional[str], message: Doc) -> None:
         """Pass a message to the keepers of one trial, or of all. A program is warned only once."""
@@ -113,8 +108,8 @@ class Agent:
     def _relay(self, keeper: Channel) -> None:
         task = self._keepers[keeper]
         messages = keeper.receive()
-        if not keeper.is_open:  # it was killed
-            task.kill_orphans()
+        if not keeper.is_open:  # it was killed; the kernel ends the program's group, but not those that have left it
+            processes.send(procfs.started_with(task.marks) if task.marks else [], SIGKILL)
             messages = [{"event": "exited", "code": None}]
         for message in messages:
             if message["event"] == "exited":
@@ -158,6 +153,15 @@ def _task(start: Start, place: TaskPlacement) -> Task:
         lease_end=time.monotonic() + start.lease_seconds,
         agent=os.getpid(),
     )
+
+
+def _marks(start: Start, task: Task) -> dict[str, str]:
+    """Return the variables by which the task's processes, and no others, are known.
+
+    `setup` has none. Nor has a pool, whose processes must be left to end their trials in good order.
+    """
+    is_marked = not start.launch.is_pool and all(name in task.env for name in _MARKS)
+    return {name: task.env[name] for name in _MARKS if is_marked}
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 The other messages are small, and are plain dicts. Down go `renew`, `warn`, `terminate`, `kill`, `ping`, `stacks` and
 `port`. Up come `hello`, `signalled`, `has-steps`, `usage`, `exited`, and the answers `pong`, `stacks` and `port`.
+In a pool, `exited` names a free port too.
 """
 
 from typing import NamedTuple, Optional
