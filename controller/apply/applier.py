@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.apply import render
+from controller.apply import preflight, render
 from controller.apply.apply_plan import ApplyPlan
 from controller.apply.catalog import Catalog
 from controller.apply.options import Change, Options
 from controller.apply.run_contexts import RunContexts
 from controller.apply.steering import Steering
 from controller.manifests.problems import Problem
+from controller.model.errors import Refused
 from controller.protocol.codec import Doc
 from controller.reconcile.driver import Driver
 from controller.sources import folder
@@ -67,6 +68,8 @@ class Applier:
         if plan.moves_work:  # whether a run is under way must not be judged from stale status
             Driver(store).refresh(fresh_for=0)
             plan = ApplyPlan(store, catalog, contexts, options)
+        if plan.queued and not plan.problems and (errors := preflight.rejections(store.workspace, plan.queued)):
+            raise Refused(errors)
         if options.dry_run:
             catalog.refuse_if_any(plan.problems)
             notes = [*contexts.notes, *plan.notes, *plan.consequences()]

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 
 from controller.apply.catalog import Catalog
 from controller.apply.entries import Entry
@@ -19,7 +20,7 @@ from controller.model.spec.job import JobSpec
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import Sweep, grid_size
 from controller.model.user import user_name
-from controller.plan import edits, pipelines, sweeps
+from controller.plan import edits, pipelines, queue_edits, sweeps
 from controller.plan.edits import DesiredJob, Edit, Effect
 from controller.protocol import slurm_conf
 from controller.protocol.codec import Doc
@@ -42,6 +43,7 @@ class ApplyPlan:
         self.problems: list[Problem] = []
         self.undecided: list[Problem] = []
         self.moves_work = False
+        self.queued: dict[str, tuple[Run, Definition]] = {}  # by Job or Sweep, a waiting run whose request changes
         self._store, self._catalog, self._contexts, self._options = store, catalog, contexts, options
         self._now = store.workspace.now()
         self._runs: list[Run] = []
@@ -110,7 +112,9 @@ class ApplyPlan:
         by_project: dict[Origin, list[Entry]] = {}
         for entry in entries:
             present = self._jobs.get(entry.name)
-            if (present and present.sweep) or entry.name in self._stored_sweeps:
+            if present and present.sweep:
+                self._complain(entry, f"it belongs to sweep/{present.sweep}; edit the Sweep, or choose another name")
+            elif entry.name in self._stored_sweeps:
                 self._complain(entry, "a Sweep has this name; rename the Job, or delete the Sweep")
             elif present and self._is_left_alone(entry, present, present.definition, self._catalog.jobs[entry.name]):
                 continue
@@ -146,6 +150,10 @@ class ApplyPlan:
         self.notes += [f"job/{run.job}: {slip}" for slip in likely_mistakes(new.spec) if edit.effect is not Effect.NONE]
         if edit.effect is not Effect.NONE:
             self._note_kept_params(run)
+        if present and edit.effect in (Effect.MOVED, Effect.UPDATED):
+            self._note_queued(f"job/{run.job}", [present], new)
+        if edit.effect is Effect.HELD and not self._options.dry_run:
+            self.notes.append(f"job/{run.job} is {edit.effect}")
         if edit.effect is Effect.REPLACED and not self._options.dry_run:
             self.notes.append(f"job/{run.job} gets {edit.effect}")
         if run.verdict and run.verdict.phase != Phase.SUCCEEDED:
@@ -212,7 +220,11 @@ class ApplyPlan:
         trials = {run.job: run for run in self._store.runs.of_sweep(old.name) if run.role is Role.TRIAL}
         names = {each.name for each in sweeps.wanted_trials(new, sweeps.points(new))}
         if old.trial.work == new.trial.work:
-            return f"trials added: {len(names - trials.keys()):,}, removed: {len(trials.keys() - names):,}"
+            staying = [run for name, run in trials.items() if name in names]
+            queued = self._note_queued(f"sweep/{new.name}", staying, new.trial)
+            lost = sum(queue_edits.updated(run, new.trial) is None for run in queued)
+            counts = f"trials added: {len(names - trials.keys()):,}, removed: {len(trials.keys() - names):,}"
+            return counts + (f"; queued trials that lose their place: {lost:,} of {len(queued):,}" if queued else "")
         self.moves_work = True
         busy = sum(edits.is_under_way(run) for name, run in trials.items() if name in names)
         if busy and not (self._options.choice or new.trial.spec.on_change):
@@ -220,6 +232,17 @@ class ApplyPlan:
             self.undecided.append(entry.manifest.problem(("template",), words))
             return Effect.UNDECIDED
         return "every trial gets a new run; the old files stay"
+
+    def _note_queued(self, name: str, runs: Sequence[Run], new: Definition) -> list[Run]:
+        """Return the runs whose waiting jobs the new definition would edit or replace, and remember one."""
+        queued = [
+            run
+            for run in runs
+            if (own := run.submission) and own.is_waiting and own.target.is_slurm and run.definition.shape != new.shape
+        ]
+        if queued:
+            self.queued[name] = (queued[0], new)
+        return queued
 
     def _the_rest(self) -> None:
         """Prune what this apply does not name, or bring it into line with Profiles that have changed."""
@@ -257,6 +280,7 @@ class ApplyPlan:
         if edit.effect is not Effect.NONE:
             self._runs.append(edit.run)
             self._note_kept_params(edit.run)
+            self._note_queued(f"job/{run.job}", [run], new)
 
     def _note_kept_params(self, run: Run) -> None:
         if run.started_params is not None:
@@ -279,6 +303,8 @@ class ApplyPlan:
     def _redefine_sweep(self, sweep: Sweep) -> None:
         if (new := self._catalog.redefine_sweep(sweep).applied_to(sweep)) != sweep:
             self._sweeps.append(new.edited())
+            trials = sweeps.Members.of(self._store.runs.of_sweep(sweep.name)).trials
+            self._note_queued(f"sweep/{sweep.name}", trials, new.trial)
 
     def _is_held(self, entry: Entry, holder: Origin) -> bool:
         is_quick_run = not holder.file and bool(entry.origin.source)  # whose spec has now been committed

@@ -139,6 +139,8 @@ class Steering:
         work = as_work(subject)
         if work.phase in (Phase.FAILED, Phase.CANCELLED) and not work.suspended:
             raise CtlError(f"{reference(work)} is {work.phase}, not suspended; ctl retry continues it")
+        if work.reason == Reason.BUDGET_SPENT:
+            raise CtlError(f"{reference(work)}: {work.message}")
         if isinstance(work, Run) and work.held:
             raise CtlError(f"{reference(work)} waits for its sweep; resume or retry sweep/{work.sweep}")
         return _edited("resumed", work, suspended=False) if work.suspended else Result("is not suspended")

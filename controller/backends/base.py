@@ -22,8 +22,15 @@ class Backend(Protocol):
     async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         """Cancel jobs, or raise Unanswered. With the last query's answer, an array can go as a whole."""
 
-    async def update(self, jobs: Sequence[QueueEntry], request: Request) -> bool:
-        """Give waiting jobs the request's time, nodes, partition, QOS and account. Returns whether that was done."""
+    async def rejection(self, request: Request) -> str:
+        """Return why the scheduler would reject a request, or "" if it would not or cannot say."""
+        return ""
+
+    async def update(self, jobs: Sequence[QueueEntry], request: Request, throttle: int | None = None) -> bool:
+        """Give waiting jobs the request's time, nodes, partition, QOS and account, and their array a new throttle.
+
+        Returns whether that was done.
+        """
         return False
 
     async def shorten_holds(self, delays: Mapping[str, float]) -> None:

@@ -57,6 +57,7 @@ def _job(client: LocalClient, run: Run) -> Iterator[str]:
             "Estimate": told.estimate
             and f"Slurm expects to start it at {clock(told.estimate)}, in {format_age(told.estimate - time.time())}",
             "Next": told.next_step,
+            "Edit": run.awaits_edit and f"its job still has the earlier request; ctl requeue {run.job} replaces it",
             "Runs": printable(shlex.join(words) if isinstance(command, list) else words[0].strip()),
             "From": values["workingDir"],
             "Params": _pairs(run.params),
@@ -160,7 +161,11 @@ def _origins(definition: Definition) -> Iterator[str]:
 
 def _events(events: dict[int, Event]) -> Iterator[str]:
     if events:
-        yield from ("", "Events:", *(f"  {event_line(event)}" for event in events.values()))
+        yield from (
+            "",
+            "Events:",
+            *(f"  {event_line(event)}" for event in sorted(events.values(), key=lambda each: each.time)),
+        )
 
 
 def _pairs(values: dict[str, object]) -> str:

@@ -115,6 +115,7 @@ class _Watcher:
         for work in (work for work in works if work.phase not in OVER):
             if not isinstance(work, Run):
                 words = tables.sweep_progress(self._client, work)
+                words += f"; {work.message}" if work.phase is Phase.SUSPENDED and work.message else ""
             elif work.reason in (Reason.RESTARTING, Reason.SAVING, Reason.BACK_OFF, Reason.SLOTS):
                 continue
             else:

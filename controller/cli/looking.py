@@ -93,7 +93,7 @@ def get(
         click.echo(shown)
     elif output != "name":
         click.echo(
-            f"Nothing {'matches' if words or selector or phases or where else 'has been applied'} in "
+            f"Nothing {'matches' if words or selector or phases or where else 'is applied'} in "
             f"{client.workspace.path}.",
             err=True,
         )

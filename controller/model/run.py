@@ -45,6 +45,11 @@ class Submission(NamedTuple):
     idle_since: float | None = None  # when it was first seen still running, although its attempt had ended
     hold_checked: int = 0  # the last requeue whose hold we have tried to shorten
     updatable_to: str = ""  # a shape that Slurm can give the job while it waits
+    new_throttle: int | None = None  # which its array gets with that shape
+
+    @property
+    def is_held_by_person(self) -> bool:
+        return self.reason in ("JobHeldUser", "JobHeldAdmin") or self.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
     @property
     def is_waiting(self) -> bool:
@@ -164,6 +169,12 @@ class Run(NamedTuple):
         """Whether a pass has anything to do for it. The rest are never loaded."""
         unsettled = self.phase is not Phase.SUSPENDED and self.phase not in OVER
         return unsettled or self.submission is not None or self.observed != self.generation or self.purge
+
+    @property
+    def awaits_edit(self) -> bool:
+        """Whether its job still asks the scheduler for what the spec said before an edit."""
+        own = self.submission
+        return own is not None and own.shape != self.definition.shape and own.stop_time is None and not self.verdict
 
     @property
     def started_params(self) -> Doc | None:

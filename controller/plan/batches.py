@@ -61,12 +61,17 @@ def arrange(ready: Sequence[Run], in_flight: dict[str, int], largest: int) -> li
 
 
 def in_flight(runs: Iterable[Run]) -> dict[str, int]:
-    """Return, for each sweep, how many of its trials could be running at once."""
+    """Return, for each sweep, how many of its trials could be running at once.
+
+    While queued trials are being replaced, their sweep counts as full, so that its limit is dealt out anew as a whole.
+    """
     tasks: Counter[tuple[str, str, int]] = Counter()
-    for run in runs:
-        if run.submission and run.role is Role.TRIAL and run.definition.parallel and run.verdict is None:
-            tasks[run.sweep, run.submission.token, run.submission.throttle] += 1
     busy: Counter[str] = Counter()
+    for run in runs:
+        if (own := run.submission) and run.role is Role.TRIAL and run.definition.parallel and run.verdict is None:
+            tasks[run.sweep, own.token, own.throttle] += 1
+            if own.is_waiting and own.stop_time is not None and own.shape != run.definition.shape:
+                busy[run.sweep] = run.definition.parallel
     for (sweep, _, throttle), count in tasks.items():
         busy[sweep] += min(count, throttle or count)
     return busy

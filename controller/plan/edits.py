@@ -13,6 +13,8 @@ from controller.protocol.phases import OVER, Phase, Reason
 
 RESTART, KEEP_RUN = "Restart", "KeepRun"
 
+_IF_RUNNING = "and a running one changes when a controller sees it requeued"
+
 
 class DesiredJob(NamedTuple):
     name: str
@@ -35,8 +37,9 @@ class Effect(StrEnum):
     NONE = "unchanged"
     NEW = "a new run"
     IN_PLACE = "in place"
-    MOVED = "the same run; a queued job is replaced and loses its place, and a running one changes at its next attempt"
-    UPDATED = "the same run; a queued job is edited and keeps its place, and a running one changes at its next attempt"
+    MOVED = f"the same run; a queued job is replaced and loses its place, {_IF_RUNNING}"
+    UPDATED = f"the same run; a queued job is edited and keeps its place, {_IF_RUNNING}"
+    HELD = "the same run; a person holds its job, which is left as it is; ctl requeue replaces it"
     RETRIED = "the same run tries again"
     REPLACED = "a new run in a new folder; the old files stay"
     RESTARTED = "the present run is stopped, and a new one starts in a new folder"
@@ -84,8 +87,10 @@ def revise(present: Run, wanted: DesiredJob, context: ContextMaker, *, by_user: 
         run = run._replace(
             attempts=(*run.attempts[:-1], run.attempts[-1]._replace(params=present.params, work=old.work))
         )
-    if present.submission and old.shape != new.shape and queue_edits.keeps_place(present, new):
-        return Edit(Effect.UPDATED, run._replace(submission=present.submission._replace(updatable_to=new.shape)))
+    if old.shape != new.shape and (updated := queue_edits.updated(present, new)):
+        return Edit(Effect.UPDATED, run._replace(submission=updated))
+    if old.shape != new.shape and present.submission and present.submission.is_held_by_person:
+        return Edit(Effect.HELD, run)
     if present.phase is Phase.FAILED and not present.collected:
         # Nothing has run of a submission that was rejected, so a Profile's edit may try it again too.
         has_moved = old.written.given(WHERE_IT_RUNS) != new.written.given(WHERE_IT_RUNS)

@@ -21,7 +21,7 @@ def run_events(before: Run, after: Run, now: float) -> Iterator[Event]:
             )
         if new.stop_time is not None and not (old and old.stop_time is not None):
             yield event(Reason.STOPPING, f"job {new.job_id}")
-        if (not old or old.reason != new.reason) and reasons.never_starts(new.reason):
+        if (not old or old.reason != new.reason) and reasons.never_starts(new.reason) and not after.awaits_edit:
             yield event(new.reason, after.message, warning=True)
     if after.attempts is not before.attempts:
         known = {attempt.number: attempt for attempt in before.attempts}

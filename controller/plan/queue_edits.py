@@ -1,19 +1,29 @@
 """Which edits Slurm can make to a waiting job, so that the job keeps its place in the queue."""
 
 from controller.model.definition import Definition
-from controller.model.run import Run
+from controller.model.resolve import Request
+from controller.model.run import Run, Submission
 from controller.model.spec.job import JobSpec
 from controller.model.spec.placement import Resources, Slurm
 
 
-def keeps_place(run: Run, new: Definition) -> bool:
-    """Return whether the run's submission can be updated to the new definition, and need not be replaced."""
+def updated(run: Run, new: Definition) -> Submission | None:
+    """Return the run's submission marked for an update to the new definition, or None if it must be replaced."""
     old, own = run.definition, run.submission
     if own is None or old.shape not in (own.shape, own.updatable_to) or own.target.kind != "slurm":
-        return False
-    if (old.target, old.parallel, _fixed(old.spec)) != (new.target, new.parallel, _fixed(new.spec)):
-        return False
-    before, after = run.request, run._replace(definition=new).request
+        return None
+    if (old.target, _fixed(old.spec)) != (new.target, _fixed(new.spec)):
+        return None
+    if not _is_updatable(run.request, run._replace(definition=new).request):
+        return None
+    own = own._replace(updatable_to=new.shape)
+    if old.parallel == new.parallel:
+        return own
+    throttle = _scaled(own.throttle if own.new_throttle is None else own.new_throttle, old.parallel, new.parallel)
+    return None if throttle is None else own._replace(new_throttle=None if throttle == own.throttle else throttle)
+
+
+def _is_updatable(before: Request, after: Request) -> bool:
     names = ((before.partition, after.partition), (before.qos, after.qos), (before.account, after.account))
     return (
         all(now or not then for then, now in names)  # an update cannot go back to a default
@@ -21,6 +31,15 @@ def keeps_place(run: Run, new: Definition) -> bool:
         and (after.nodes == before.nodes or (0 < after.nodes < before.nodes and not before.extra))
         and (after.max_nodes, after.segment) == (before.max_nodes, before.segment)
     )
+
+
+def _scaled(throttle: int, old_limit: int, new_limit: int) -> int | None:
+    """Return an array's share of a new maxParallel, or None if the shares must be dealt anew. 0 is no limit."""
+    if not new_limit:
+        return 0
+    if not throttle:
+        return 0 if 0 < old_limit < new_limit else None
+    return throttle * new_limit // old_limit or None
 
 
 def _fixed(spec: JobSpec) -> JobSpec:

@@ -34,7 +34,7 @@ def of(run: Run, prerequisites: Prerequisites, now: float) -> Status | None:
         return Status(Phase.SUSPENDED, Reason.SUSPENDED, "ctl resume continues it")
     if run.held:
         return Status(
-            Phase.SUSPENDED, Reason.SWEEP_STOPPED, "its sweep is suspended, has spent its budget, or has failed"
+            Phase.SUSPENDED, Reason.SWEEP_STOPPED, f"its sweep has stopped; ctl get sweep/{run.sweep} says why"
         )
     if (hours := run.definition.spec.budget.gpu_hours) and budget.gpu_hours_left(
         run.attempts, resolve.policy(run.definition), now

@@ -18,18 +18,12 @@ def is_unwanted(run: Run, submission: Submission, queue_entry: QueueEntry | None
     # Only what is seen waiting now is replaced. By the last that we knew, it may long have been running.
     if queue_entry is None or not queue_entry.is_live or not submission.is_waiting or run.open_attempt:
         return False
-    outdated = run.definition.shape not in (submission.shape, submission.updatable_to) and not is_held_by_person(
-        submission
-    )
-    return run.verdict is not None or outdated or launch_failed(submission)
+    outdated = run.definition.shape not in (submission.shape, submission.updatable_to)
+    return run.verdict is not None or (outdated and not submission.is_held_by_person) or launch_failed(submission)
 
 
 def _is_stuck(submission: Submission, now: float) -> bool:
     return submission.idle_since is not None and now - submission.idle_since > _IDLE_SECONDS
-
-
-def is_held_by_person(submission: Submission) -> bool:
-    return submission.reason in ("JobHeldUser", "JobHeldAdmin") or submission.state in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
 def carry_out(

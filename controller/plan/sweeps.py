@@ -186,9 +186,11 @@ def _status(sweep: Sweep, members: Members, best: Best | None) -> Status:
     for phase in (Phase.RUNNING, Phase.QUEUED, Phase.PENDING):
         if counts[phase]:
             waiting = members.pool or next(run for run in members.trials if run.phase is phase)
-            if unfinished < len(members.trials) or phase is Phase.RUNNING:
+            if phase is Phase.RUNNING:
                 return Status(Phase.RUNNING)
-            return Status(phase, waiting.reason, waiting.message)
+            if unfinished == len(members.trials):
+                return Status(phase, waiting.reason, waiting.message)
+            return Status(Phase.RUNNING, *((waiting.reason, waiting.message) if phase is Phase.PENDING else ()))
     if failed_early(sweep, members.trials):
         first = members.trials[0]
         return Status(
@@ -197,7 +199,9 @@ def _status(sweep: Sweep, members: Members, best: Best | None) -> Status:
             f"the first {FIRST_TRIALS} trials failed; {first.job}: {first.message}",
         )
     if unfinished or (sweep.suspended and sweep.phase not in OVER):
-        return Status(Phase.SUSPENDED, Reason.SUSPENDED)
+        alone = next((run.job for run in members.trials if run.suspended and run.phase not in OVER), "")
+        whom = f"sweep/{sweep.name}" if sweep.suspended or not alone else alone
+        return Status(Phase.SUSPENDED, Reason.SUSPENDED, f"ctl resume {whom} continues it")
     if sweep.awaits_checkpoints and sweep.spec.checkpoints_of:
         waiting_for = f"waits for checkpoints of {sweep.spec.checkpoints_of.job}"
         return Status(Phase.RUNNING if counts else Phase.PENDING, Reason.WAITING_FOR_CHECKPOINTS, waiting_for)

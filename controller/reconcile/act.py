@@ -94,18 +94,20 @@ async def after_commit(world: World, cache: Cache, steps: Sequence[Step], queues
         step.run.id: {"cancelled": True} for step in steps if cancelled and step.run.job_id in cancelled
     }
     holds: dict[Target, dict[str, float]] = {}
-    updates: dict[tuple[Target, Request], list[Run]] = {}
+    updates: dict[tuple[Target, Request, int | None], list[Run]] = {}
     for step in steps:
         if (own := step.run.submission) and step.shortens_hold:
             holds.setdefault(own.target, {})[own.job_id] = resolve.policy(step.run.definition).requeue_delay or 0
             changes[step.run.id] = {"hold_checked": own.restarts}
         if own and step.updates_job:
-            updates.setdefault((own.target, step.run.request), []).append(step.run)
-    for (target, request), runs in updates.items():
+            updates.setdefault((own.target, step.run.request, own.new_throttle), []).append(step.run)
+    for (target, request, throttle), runs in updates.items():
         jobs = [job for run in runs if run.submission and (job := queues[target].find(run.submission))]
-        is_done = await world.backend(target).update(jobs, request)
+        is_done = await world.backend(target).update(jobs, request, throttle)
         for run in runs:  # an empty policy has the order rewritten; a failure leaves the job to be replaced
-            outcome = {"shape": run.definition.shape, "policy": ""} if is_done else {"updatable_to": ""}
+            outcome: Doc = {"shape": run.definition.shape, "policy": ""} if is_done else {"updatable_to": ""}
+            if is_done and throttle is not None:
+                outcome |= {"throttle": throttle, "new_throttle": None}
             changes.setdefault(run.id, {}).update(outcome)
     for target, delays in holds.items():
         await world.backend(target).shorten_holds(delays)

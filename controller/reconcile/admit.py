@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from controller.model.run import Run
 from controller.plan import edits
-from controller.plan.edits import ContextMaker, DesiredJob, Edit
+from controller.plan.edits import ContextMaker, DesiredJob, Edit, Effect
 from controller.reconcile import folders
 from controller.store.store import Store
 
@@ -30,5 +30,5 @@ def admit(
 
 def record_aliases(wanted: Sequence[DesiredJob], made: Sequence[Edit]) -> None:
     for each, edit in zip(wanted, made, strict=True):
-        if edit.effect not in (edits.Effect.NONE, edits.Effect.IN_PLACE, edits.Effect.MOVED, edits.Effect.UPDATED):
+        if edit.effect not in (Effect.NONE, Effect.IN_PLACE, Effect.MOVED, Effect.UPDATED, Effect.HELD):
             folders.point_to(each, edit.run)

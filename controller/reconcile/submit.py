@@ -227,7 +227,7 @@ class Submitter:
         elif gate and gate.probe > now:
             reason, message = gate.reason, f"{gate.message}; ctl will try again"
         elif run.definition.parallel:
-            reason, message = Reason.MAX_PARALLEL, ""
+            reason, message = Reason.MAX_PARALLEL, "a controller submits it once the sweep's maxParallel allows"
         else:
             reason, message = Reason.SUBMIT_DEFERRED, "the scheduler is not answering; ctl will try again"
         return run._replace(checked=True, observed=run.generation, reason=reason, message=message)

@@ -61,7 +61,8 @@ def granted(run: Run) -> Iterator[str]:
     last, request = run.attempts[-1], run.request
     if request.max_nodes or any(each.startswith(("--nodes", "-N")) for each in request.extra):
         yield f"{len(last.nodes)} nodes, as many as Slurm could give"
-    if 0 < last.time_limit < request.time:
+    takes_less = request.min_time or any(each.startswith("--time-min") for each in request.extra)
+    if takes_less and 0 < last.time_limit < request.time and not run.awaits_edit:
         yield f"{format_duration(last.time_limit)} of the {format_duration(request.time)} asked for, to start sooner"
     if run.definition.spec.restart.memory and out_of_memory(run.attempts):
         amount = request.memory or request.memory_per_gpu or request.memory_per_cpu

@@ -45,7 +45,7 @@ class Explainer:
     def explain(self, run: Run) -> Explanation:
         now, own = self._store.workspace.now(), run.submission
         policy = resolve.policy(run.definition)
-        waiting = own if own and own.is_waiting else None
+        waiting = own if own and own.is_waiting and own.stop_time is None else None
         estimate = self._store.last_pass.estimates.get(waiting.token) if waiting else None
         step, needs_controller = _next_step(run, now)
         if needs_controller and not Driver(self._store).service():
@@ -113,6 +113,8 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
         is_in_place = run.reason == Reason.RESTARTING and run.attempts[-1].restarts_in_place
         return steps.get(run.reason, "ctl submits it as soon as it may"), not (requeues or is_in_place)
     if (attempt := run.open_attempt) is None:
+        if run.submission.is_held_by_person:
+            return f"nothing, until its job is released, as by scontrol release {run.job_id}", False
         if reasons.never_starts(run.submission.reason):
             return "nothing: it can never start; edit the spec and apply it, and ctl replaces the queued job", False
         return "it starts when the scheduler has room for it", False

@@ -83,8 +83,11 @@ class Progress:
         definition, sweep = (work.definition, None) if isinstance(work, Run) else (work.trial, work)
         policy, retain = resolve.policy(definition), definition.spec.retain
         restarts_errors = policy.errors != 0 or any(rule.action == "Restart" for rule in policy.rules)
+        unsubmitted = self.counts(sweep.name)[Phase.PENDING] if sweep else 0
         needs = {
-            "be submitted": self.counts(sweep.name)[Phase.PENDING] if sweep else work.phase is Phase.PENDING,
+            "be submitted": not sweep and work.phase is Phase.PENDING,
+            f"submit {unsubmitted:,} of its trials": unsubmitted,
+            "take up its edit": isinstance(work, Run) and work.awaits_edit and work.phase is Phase.RUNNING,
             "start again once it has stopped": work.reason == Reason.STOPPING and not work.suspended,
             "restart after an error": restarts_errors and not policy.in_place,
             "ask for more memory": policy.memory_increases,

@@ -70,9 +70,7 @@ def test_a_crash_and_a_hang_restart_in_place_with_no_controller(on_slurm, tmp_pa
 
 
 def test_an_edit_that_slurm_can_make_keeps_the_place_in_the_queue(on_slurm, cluster):
-    blocker = cluster.run(
-        "sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600"
-    ).strip()
+    blocker = fill(cluster)
     spec = {"command": "echo ${{ nodes }} $WORLD_SIZE", "launcher": "srun"}
     on_slurm.job("a", resources={"nodes": 3, "tasksPerNode": 2, "time": "2h"}, **spec)
     on_slurm.apply()
@@ -86,6 +84,79 @@ def test_an_edit_that_slurm_can_make_keeps_the_place_in_the_queue(on_slurm, clus
     cluster.run("scancel", blocker)
     on_slurm.ctl("wait")
     assert (on_slurm.status("a")["slurmJobId"], on_slurm.ctl("logs", "a").stdout) == (job, "2 4\n")
+
+
+def fill(cluster):
+    return cluster.run("sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600").strip()
+
+
+def test_an_edit_that_slurm_would_reject_is_refused_and_costs_no_place(on_slurm, cluster):
+    fill(cluster)
+
+    def write(**placed):
+        on_slurm.job("a", command=["true"], **placed)
+        on_slurm.sweep("s", template={"command": "echo ${{ params.x }}", **placed}, grid={"x": [1, 2]})
+
+    write()
+    on_slurm.apply()
+    queue = cluster.queue("%i %P")
+    for placed in ({"slurm": {"partition": "nosuch"}}, {"resources": {"gpusPerNode": 99}}):
+        write(**placed)
+        errors = on_slurm.apply(code=1).stderr
+        assert "job/a: Slurm would reject the edit" in errors and "sweep/s: Slurm would reject" in errors
+    write()
+    on_slurm.profile("default", defaults={"slurm": {"partition": "nosuch"}})
+    assert "invalid partition" in on_slurm.apply(code=1).stderr
+    assert on_slurm.status("a")["phase"] == "Queued" and cluster.queue("%i %P") == queue
+
+
+def test_a_new_max_parallel_keeps_an_arrays_place_and_a_replaced_array_stays_whole(on_slurm, cluster):
+    blocker = fill(cluster)
+
+    def edit(size, limit, time="10m"):
+        template = {"command": "echo ${{ params.x }}", "resources": {"time": time}}
+        on_slurm.sweep("s", template=template, grid={"x": list(range(size))}, maxParallel=limit)
+        said = on_slurm.ctl("diff", "specs", code=1).stdout + on_slurm.apply().stderr
+        return said, sorted(cluster.run("squeue", "-ho", "%i").replace(blocker, "").split())
+
+    _, (first,) = edit(20, 4)
+    array = first.partition("_")[0]
+    for limit, shown in ((6, "%6"), (2, "%2"), (None, "")):
+        said, queue = edit(20, limit)
+        assert "lose their place: 0 of 20" in said and queue == [f"{array}_[0-19{shown}]"]
+    assert "lose their place: 20 of 20" in edit(20, 4)[0]
+    assert "needs a controller to submit 1 of its trials" in edit(21, 4)[0]
+    said, (replaced,) = edit(21, 6, time="20m")
+    assert replaced.endswith("_[0-20%6]") and "needs a controller" not in said
+
+
+def test_a_higher_max_parallel_starts_more_of_a_running_array(on_slurm, cluster):
+    template = {"command": worker("--until", on_slurm.gate, "--tag", "${{ params.x }}")}
+    for limit in (2, 5):
+        on_slurm.sweep("s", template=template, grid={"x": list(range(9))}, maxParallel=limit)
+        assert "needs a controller" not in on_slurm.apply().stderr
+        on_slurm.until(lambda limit=limit: len(cluster.queue("%i", "--states=RUNNING")) == limit)
+    assert len(set(cluster.queue("%F"))) == 1 and len(cluster.queue()) == 9
+    on_slurm.finish()
+
+
+def test_an_edit_that_a_job_cannot_take_yet_is_said_to_wait(on_slurm, cluster):
+    def write(gpus, time):
+        resources = {"gpusPerNode": gpus, "time": time}
+        on_slurm.resumable("running", resources=resources)
+        on_slurm.job("held", command=["true"], resources=resources, slurm={"sbatchArgs": ["--hold"]})
+
+    write(1, "10m")
+    on_slurm.apply()
+    on_slurm.until(lambda: on_slurm.ctl("get") and any(each.time_limit for each in on_slurm.stored("running").attempts))
+    write(2, "20m")
+    notes = on_slurm.apply().stderr
+    assert "job/running needs a controller to take up its edit" in notes and "a person holds its job" in notes
+    running, held = (on_slurm.ctl("describe", name).stdout for name in ("running", "held"))
+    assert "still has the earlier request" in running and "Granted" not in running
+    assert "still has the earlier request" in held and "scontrol release" in held
+    on_slurm.ctl("requeue", "held")
+    assert cluster.queue("%l", "--states=PENDING") == ["20:00"]
 
 
 @pytest.mark.parametrize("cluster", ["cgroup"], indirect=True)
@@ -141,6 +212,7 @@ def test_a_budget_stops_a_job_with_no_controller_and_raising_it_resumes(on_slurm
     on_slurm.apply()
     on_slurm.until(lambda: on_slurm.journal("a", "saved") and not cluster.queue())
     assert on_slurm.until_phase("a", "Suspended")["reason"] == "BudgetSpent"
+    assert "raise budget.gpuHours" in on_slurm.ctl("resume", "a", code=1).stderr
     on_slurm.resumable("a", resources={"gpusPerNode": 4}, budget={"gpuHours": 10})
     on_slurm.apply()
     on_slurm.finish()

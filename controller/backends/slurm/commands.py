@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from controller.backends import process
 from controller.backends.base import Backend
 from controller.backends.slurm import parsing
-from controller.backends.slurm.flags import sbatch_arguments, update_arguments
+from controller.backends.slurm.flags import request_arguments, sbatch_arguments, update_arguments
 from controller.backends.slurm.refusals import QUEUE_IS_FULL, classify
 from controller.model.errors import Unanswered
 from controller.model.queue import Answer, Batch, QueueEntry, Reply, array_id
@@ -63,10 +63,20 @@ class SlurmCommands(Backend):
     async def cancel(self, jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> None:
         await self.ask("scancel", "--quiet", *parsing.cancel_targets(jobs, queue))
 
-    async def update(self, jobs: Sequence[QueueEntry], request: Request) -> bool:
+    async def rejection(self, request: Request) -> str:
         try:
-            for job in parsing.cancel_targets(jobs, ()):
-                await self.ask("scontrol", "update", f"JobId={job}", *update_arguments(request))
+            argv = [self._path("sbatch"), "--test-only", "--wrap=true", *request_arguments(request)]
+            result = await process.run(argv, self._env, self._timeout, give_up_on=QUEUE_IS_FULL)
+        except (OSError, Unanswered):
+            return ""
+        reply = classify(result.err)
+        return reply.message if result.code and reply.answer is Answer.REJECTED else ""
+
+    async def update(self, jobs: Sequence[QueueEntry], request: Request, throttle: int | None = None) -> bool:
+        changes = [*update_arguments(request), *([] if throttle is None else [f"ArrayTaskThrottle={throttle}"])]
+        try:
+            for job in parsing.cancel_targets(jobs, ()) if changes else ():
+                await self.ask("scontrol", "update", f"JobId={job}", *changes)
         except Unanswered:
             return False
         return True

@@ -35,7 +35,7 @@ def classify(words: str) -> Reply:
     if re.search(rf"{QUEUE_IS_FULL}|Resource temporarily unavailable|Unable to create job record", words):
         return Reply(Answer.TOO_MANY, message="Slurm is temporarily unable to accept jobs, as it is at MaxJobCount")
     lines = (
-        re.sub(r"^sbatch: (error: |fatal: )?(Batch job submission failed: )?", "", line.strip())
+        re.sub(r"^sbatch: (error: |fatal: )?(Batch job submission failed: )?|^allocation failure: ", "", line.strip())
         for line in words.splitlines()
     )
     # Slurm often says a thing twice, the second time with less detail.
