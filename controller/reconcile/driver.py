@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from controller.model.errors import LeaseLost, StoreError
 from controller.model.passes import LastPass
+from controller.model.run import Run
 from controller.model.units import format_age
 from controller.protocol import files
 from controller.protocol.phases import Phase, Reason
@@ -165,4 +166,10 @@ class Driver:
 
 def _is_replacing(controller: "Controller") -> bool:
     runs = controller.cache.runs.values()
-    return any(run.reason == Reason.STOPPING or run.observed != run.generation for run in runs)
+    return any(run.reason == Reason.STOPPING or run.observed != run.generation or _is_outdated(run) for run in runs)
+
+
+def _is_outdated(run: Run) -> bool:
+    """Return whether its waiting job is still to be replaced, as after an edit in the queue that Slurm refused."""
+    own = run.submission
+    return run.awaits_edit and own is not None and own.is_waiting and not own.is_held_by_person

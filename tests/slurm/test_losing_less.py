@@ -1,5 +1,6 @@
 """Restarts in seconds, edits in the queue, and runs that take what the cluster can give."""
 
+import shutil
 import sys
 import time
 
@@ -89,6 +90,20 @@ def test_an_edit_that_slurm_can_make_keeps_the_place_in_the_queue(on_slurm, clus
     assert (on_slurm.status("a")["slurmJobId"], on_slurm.ctl("logs", "a").stdout) == (job, "2 4\n")
 
 
+def test_a_job_that_the_site_will_not_edit_is_replaced_by_the_same_apply(on_slurm, cluster):
+    on_slurm.job("a", command=["true"], resources={"time": "2h"}, slurm=WAITING)
+    on_slurm.apply()
+    refusing = (
+        f'#!/bin/sh\n[ $1 != update ] || {{ echo Access denied >&2; exit 1; }}\nexec {shutil.which("scontrol")} "$@"'
+    )
+    on_slurm.write("bin/scontrol", refusing).chmod(0o755)
+    old = cluster.queue()
+    on_slurm.job("a", command=["true"], resources={"time": "1h"}, slurm=WAITING)
+    said = on_slurm.apply(PATH=f"{on_slurm.path}/bin:{on_slurm.env['PATH']}").stderr
+    assert "Access denied; so the queued job is replaced" in said
+    assert cluster.queue("%l") == ["1:00:00"] and cluster.queue() != old
+
+
 def fill(cluster):
     return cluster.run("sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600").strip()
 
@@ -102,7 +117,7 @@ def test_an_edit_that_slurm_would_reject_is_refused_and_costs_no_place(on_slurm,
 
     write()
     on_slurm.apply()
-    queue = cluster.queue("%i %P")
+    queue = sorted(cluster.queue("%i %P"))
     for placed in ({"slurm": {"partition": "nosuch"}}, {"resources": {"gpusPerNode": 99}}):
         write(**placed)
         errors = on_slurm.apply(code=1).stderr
@@ -110,7 +125,7 @@ def test_an_edit_that_slurm_would_reject_is_refused_and_costs_no_place(on_slurm,
     write()
     on_slurm.profile("default", defaults={"slurm": {"partition": "nosuch"}})
     assert "invalid partition" in on_slurm.apply(code=1).stderr
-    assert on_slurm.status("a")["phase"] == "Queued" and cluster.queue("%i %P") == queue
+    assert on_slurm.status("a")["phase"] == "Queued" and sorted(cluster.queue("%i %P")) == queue
 
 
 def test_a_new_max_parallel_keeps_an_arrays_place_and_a_replaced_array_stays_whole(on_slurm, cluster):
@@ -134,12 +149,13 @@ def test_a_new_max_parallel_keeps_an_arrays_place_and_a_replaced_array_stays_who
 
 
 def test_a_higher_max_parallel_starts_more_of_a_running_array(on_slurm, cluster):
-    template = {"command": worker("--until", on_slurm.gate, "--tag", "${{ params.x }}")}
-    for limit in (2, 5):
+    template = {"command": f"[ ${{{{ params.x }}}} = 0 ] || until [ -e {on_slurm.gate} ]; do sleep 1; done"}
+    for limit in (2, 5):  # the first trial ends at once, and Slurm then says that it could not update that one
         on_slurm.sweep("s", template=template, grid={"x": list(range(9))}, maxParallel=limit)
         assert "needs a controller" not in on_slurm.apply().stderr
-        on_slurm.until(lambda limit=limit: len(cluster.queue("%i", "--states=RUNNING")) == limit)
-    assert len(set(cluster.queue("%F"))) == 1 and len(cluster.queue()) == 9
+        running = [str(task) for task in range(1, limit + 1)]
+        on_slurm.until(lambda running=running: sorted(cluster.queue("%K", "--states=RUNNING")) == running)
+    assert len(set(cluster.queue("%F"))) == 1 and len(cluster.queue()) == 8
     on_slurm.finish()
 
 

@@ -1,6 +1,7 @@
 """Slurm through sbatch, squeue, sacct and scancel."""
 
 import contextlib
+import logging
 import os
 import re
 import shutil
@@ -15,6 +16,8 @@ from controller.model.errors import Unanswered
 from controller.model.queue import Answer, Batch, QueueEntry, Reply, array_id
 from controller.model.resolve import Request
 from controller.protocol import requeue_hold, slurm_conf
+
+log = logging.getLogger("ctl")
 
 DEFAULT_ARRAY_SIZE = 1001
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")  # each would silently hide jobs
@@ -73,11 +76,15 @@ class SlurmCommands(Backend):
         return reply.message if result.code and reply.answer is Answer.REJECTED else ""
 
     async def update(self, jobs: Sequence[QueueEntry], request: Request, throttle: int | None = None) -> bool:
-        changes = [*update_arguments(request), *([] if throttle is None else [f"ArrayTaskThrottle={throttle}"])]
+        changes = update_arguments(request)
         try:
             for job in parsing.cancel_targets(jobs, ()) if changes else ():
                 await self.ask("scontrol", "update", f"JobId={job}", *changes)
-        except Unanswered:
+            if throttle is not None:
+                for array in sorted({array_id(job.job_id) for job in jobs}):
+                    await self._set_throttle(array, throttle)
+        except Unanswered as error:
+            log.warning("%s; so the queued job is replaced, and loses its place", error)
             return False
         return True
 
@@ -114,6 +121,15 @@ class SlurmCommands(Backend):
         if result.code:
             raise Unanswered(f"{command} failed: {' '.join(result.err.split())[-300:] or f'exit code {result.code}'}")
         return result.out
+
+    async def _set_throttle(self, array: str, throttle: int) -> None:
+        """Set a whole array's throttle. Slurm does that, and then fails for each task that has finished."""
+        try:
+            await self.ask("scontrol", "update", f"JobId={array}", f"ArrayTaskThrottle={throttle}")
+        except Unanswered:
+            listed = await self.ask("squeue", "--all", "--noheader", f"--jobs={array}", "--states=PD", "--format=%K")
+            if throttle not in parsing.parse_throttles(listed):
+                raise
 
     def _path(self, command: str) -> str:
         if command not in self._paths:

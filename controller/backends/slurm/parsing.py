@@ -98,6 +98,11 @@ def expand_tasks(tasks: str) -> Iterator[int]:
         yield UNLISTED
 
 
+def parse_throttles(listing: str) -> set[int]:
+    """Return the throttles in squeue's lists of array tasks, such as `5-8%4`. Of a list without one, it is 0."""
+    return {int(line.partition("%")[2] or 0) for line in listing.split()}
+
+
 def cancel_targets(jobs: Sequence[QueueEntry], queue: Sequence[QueueEntry]) -> list[str]:
     """Return as few ids as will do: 10,000 tasks go in a moment by their array's id, and in minutes one by one."""
     live = Counter(array_id(each.job_id) for each in queue if each.is_live)

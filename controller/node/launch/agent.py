@@ -132,7 +132,6 @@ def _task(start: Start, place: TaskPlacement) -> Task:
     argv, changes = command.task_command(
         launch, start.policy, values, place, list(start.hosts), network.interface(launch.interface)
     )
-
     if place.gpus is not None:
         devices = gpus.select(place.gpus, os.environ, is_amd=gpus.has_amd_driver())
         changes.update({name: value for name, value in devices.items() if name not in launch.env})
