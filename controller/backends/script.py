@@ -63,7 +63,6 @@ def install_runner(folder: str) -> str:
 
 def start_script(runner: str, *arguments: str) -> str:
     """Return the batch script. It tries the controller's own Python early, since that is known to be new enough."""
-
     command = shlex.join(["-IS", f"{runner}/node/__main__.py", *arguments])
     return f"""#!/bin/bash
 shopt -s execfail
