@@ -62,6 +62,7 @@ def _decoders(kind: Any) -> dict[str, Optional[Convert]]:
     return {name: _decoder(hint) for name, hint in kind.__annotations__.items()}
 
 
+@functools.cache
 def _encoder(hint: Any) -> Optional[Convert]:
     hint = _without_none(hint)
     if hasattr(hint, "_fields"):
@@ -73,6 +74,7 @@ def _encoder(hint: Any) -> Optional[Convert]:
     return None
 
 
+@functools.cache
 def _decoder(hint: Any) -> Optional[Convert]:
     hint = _without_none(hint)
     if get_origin(hint) is tuple:

@@ -11,6 +11,8 @@ from ...protocol import procfs
 from ...protocol.records import Usage
 from .process_tree import ProcessTree
 
+_JOB_CGROUP = re.compile(r"^\d+:([^:]*):(.*/job_\d+.*)$", re.MULTILINE)
+
 
 class Gpu(NamedTuple):
     number: str
@@ -69,9 +71,7 @@ def gpus(visible: str) -> Optional[list[Gpu]]:
 
 def oom_kills() -> int:
     """Return how many processes the kernel has killed for want of memory in the cgroup that Slurm made for us."""
-    for controllers, path in re.findall(
-        r"^\d+:([^:]*):(.*/job_\d+.*)$", procfs.read("/proc/self/cgroup"), re.MULTILINE
-    ):
+    for controllers, path in _JOB_CGROUP.findall(procfs.read("/proc/self/cgroup")):
         file = f"memory{path}/memory.oom_control" if controllers == "memory" else f"{path}/memory.events"
         if count := re.search(r"^oom_kill (\d+)", procfs.read(f"/sys/fs/cgroup/{file}"), re.MULTILINE):
             return int(count[1])

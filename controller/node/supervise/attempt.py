@@ -28,6 +28,7 @@ from .supervisor import Supervisor
 from .watcher import Watcher
 
 _MOST_RECORDED_METRICS = 50
+_OUT_OF_MEMORY = re.compile("oom.kill|out of memory", re.IGNORECASE)
 
 
 class AttemptRunner:
@@ -178,8 +179,7 @@ class AttemptRunner:
             scheduler=state.interruption,
             done_file=self._has_done_file() if policy.done_when else None,
             out_of_memory=bool(
-                re.search("(?i)oom.kill|out of memory", own_log)
-                or (code and self._tasks and self._tasks.ran_out_of_memory)
+                _OUT_OF_MEMORY.search(own_log) or (code and self._tasks and self._tasks.ran_out_of_memory)
             ),
             silent_node=supervisor.silent_node,
         )
