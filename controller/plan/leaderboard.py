@@ -10,7 +10,7 @@ from controller.plan import ranking
 from controller.plan.ranking import Group
 from controller.plan.sweeps import Members
 from controller.protocol.codec import Doc
-from controller.protocol.phases import Phase
+from controller.protocol.phases import WITH_RESULT, Phase
 
 
 class Row(NamedTuple):
@@ -48,7 +48,7 @@ def rows(sweep: Sweep, members: Sequence[Run]) -> list[Row]:
 
 def _row(group: Group, place: int | None) -> Row:
     run = next((run for run in group.trials if run.phase is not Phase.SUCCEEDED), group.trials[0])
-    score = run.score if run.phase in (Phase.SUCCEEDED, Phase.EARLY_STOPPED) else None
+    score = run.score if run.phase in WITH_RESULT else None
     has_message = run.phase in (Phase.FAILED, Phase.CANCELLED, Phase.EARLY_STOPPED)
     problem = group.shortfall or (run.message if has_message else score.problem if score else "")
     so_far = [each.score.value for each in group.trials if score and each.score and each.score.value is not None]

@@ -169,7 +169,6 @@ def conclude(sweep: Sweep, members: Members, now: float) -> Sweep:
 
 
 def _scored(group: Group) -> list[Run]:
-
     return [run for run in group.trials if run.phase is Phase.SUCCEEDED]
 
 

@@ -21,7 +21,8 @@ class Phase(Word):
     EARLY_STOPPED = "EarlyStopped"
 
 
-OVER = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED, Phase.EARLY_STOPPED})
+WITH_RESULT = (Phase.SUCCEEDED, Phase.EARLY_STOPPED)
+OVER = frozenset({*WITH_RESULT, Phase.FAILED, Phase.CANCELLED})
 
 
 class Reason(Word):

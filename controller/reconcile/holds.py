@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from controller.model.run import Run
 from controller.protocol import files
 from controller.protocol.codec import Doc, encode
-from controller.protocol.phases import Phase
+from controller.protocol.phases import WITH_RESULT, Phase
 from controller.protocol.run_folder import Hold, RunFolder
 from controller.protocol.values import fill, placeholders
 from controller.reconcile.cache import Cache
@@ -69,7 +69,7 @@ def _rests_unfinished(cache: Cache, holder: str) -> bool:
 
 
 def _is_unfinished(run: Run) -> bool:
-    return run.current and run.phase not in (Phase.SUCCEEDED, Phase.EARLY_STOPPED)
+    return run.current and run.phase not in WITH_RESULT
 
 
 def _file(folder: str, holder: str) -> str:

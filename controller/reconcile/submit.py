@@ -204,7 +204,6 @@ class Submitter:
 
     def _prepare(self, group: Group, submission: Submission, avoid: list[str]) -> Batch:
         first = group.runs[0]
-
         try:
             environment = self._environment(first.context.environment)
         except FileNotFoundError:

@@ -10,7 +10,7 @@ from controller.plan.edits import DesiredJob
 from controller.plan.sweeps import Members
 from controller.protocol import files
 from controller.protocol.codec import decode, encode
-from controller.protocol.phases import OVER, Phase
+from controller.protocol.phases import OVER, WITH_RESULT, Phase
 from controller.reconcile import metrics
 from controller.reconcile.admit import admit, record_aliases
 from controller.reconcile.cache import Cache, Change
@@ -97,9 +97,7 @@ def _make(
 def _scores(sweep: Sweep, members: Sequence[Run]) -> list[Change]:
     if not (goal := sweep.spec.objective):
         return []
-    ended = [
-        run for run in members if run.phase in (Phase.SUCCEEDED, Phase.EARLY_STOPPED) and run.role is not Role.POOL
-    ]
+    ended = [run for run in members if run.phase in WITH_RESULT and run.role is not Role.POOL]
     marks = {key: metrics.source_mark(run) for key, run in {run.definition.id: run for run in ended}.items()}
 
     def is_unread(run: Run) -> bool:

@@ -11,7 +11,7 @@ from controller.model.errors import StoreError
 from controller.model.run import Role, Run, Submission
 from controller.plan.retention import collect_at
 from controller.protocol.codec import Doc, decode, encode
-from controller.protocol.phases import Phase
+from controller.protocol.phases import WITH_RESULT, Phase
 from controller.store.database import Database
 
 T = TypeVar("T", Definition, RunContext, Submission)
@@ -30,7 +30,7 @@ _BY_ID = "id IN (SELECT value FROM json_each(?))"
 # A run's id starts with its Job's name and a dash, so Jobs need no index of their own.
 _OF_JOBS = """rowid IN (SELECT runs.rowid FROM json_each(?) CROSS JOIN runs
                         WHERE runs.id > value || '-' AND runs.id < value || '.' AND job = value)"""
-_UNFINISHED = f"active OR (current AND phase NOT IN ('{Phase.SUCCEEDED}', '{Phase.EARLY_STOPPED}'))"
+_UNFINISHED = f"active OR (current AND phase NOT IN {tuple(map(str, WITH_RESULT))})"
 _ROLES, _PHASES = {role.value: role for role in Role}, {phase.value: phase for phase in Phase}
 _MOST_CACHED = 20_000
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
