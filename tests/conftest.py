@@ -19,6 +19,7 @@ CLUSTERS = {
     "cgroup": {"proctrack": "cgroup", "LIMIT_MEMORY": 1, "conf": "WaitTime=2"},
     "netfs": {"CLUSTER_NAME": "netfs"},
     "usual hold": {"requeue_delay": 120, "conf": "MaxJobCount=12\nMinJobAge=2", "CLUSTER_NAME": "small"},
+    "usual KillWait": {"KILL_WAIT": 30},
     "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits\nMinJobAge=2"},
     "forgetful": {"conf": "MinJobAge=2\nMessageTimeout=3"},
 }

@@ -79,6 +79,8 @@ def test_a_two_node_submitit_trainer(on_slurm, cluster):
     assert [each.name for each in (folder / folder.name).iterdir()] == ["checkpoint.json"]  # its own init file has gone
 
 
+# Its own requeue ends the grace and leaves it only KillWait. On a busy machine PyTorch takes over 5 s to exit.
+@pytest.mark.parametrize("cluster", ["usual KillWait"], indirect=True)
 def test_lightning_with_a_data_loader_worker(on_slurm, cluster):
     need(importlib.util.find_spec("lightning"), "PyTorch Lightning")
     example(on_slurm, "lightning/lightning.yaml")
@@ -86,7 +88,8 @@ def test_lightning_with_a_data_loader_worker(on_slurm, cluster):
     on_slurm.ctl("wait")
     assert on_slurm.outcomes("lightning") == ["Preempted", "Succeeded"]
     # It saves from inside a step, and goes on for a moment until the requeue that it asked for ends it.
-    until_the_save = on_slurm.ctl("logs", "lightning", "-p").stdout.partition("Handling auto-requeue")[0]
+    until_the_save, _, after = on_slurm.ctl("logs", "lightning", "-p").stdout.partition("Handling auto-requeue")
+    assert "Received SIGTERM" in after
     saved_in, resumed = int(re.findall(r"^step (\d+)", until_the_save, re.M)[-1]), steps(on_slurm, "lightning", 2)
     assert resumed[0] - saved_in in (0, 1) and resumed == list(range(resumed[0], 150))
     assert len(set(range(150)) - set(curve(on_slurm, "lightning"))) <= 1  # it may not log the step in which it saved
