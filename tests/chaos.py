@@ -20,6 +20,8 @@ from tests.support.cluster import NODES, NetfsCluster
 from tests.support.project import CHECKPOINT, read_journal, worker
 
 STEPS = 90
+OWN_FAULTS = [(), ("--crash-on", 1), ("--crash-on", 2), ("--hang-on", 1), ("--hang-on", 2)]
+SILENT_FOR = "20s"  # shorter than many stalls, which must not pass for hangs
 
 
 class Chaos:
@@ -45,10 +47,15 @@ class Chaos:
     def is_calm(self):
         if self._service.poll() is not None:  # it stood down for the one on the other head node, which is dead
             self._service = self.project.start("serve", "--interval", 10)
+        self.mend(time.monotonic())
         self._resume_nodes()
         return not self.project.store().runs.any_active()
 
     def mend(self, now):
+        # Before Slurm 24.11.6, these faults can crash slurmctld. See docs/promises.md.
+        if "slurmctld" not in self._mendings and not is_alive(self.cluster.pid("slurmctld")):
+            self.faults["slurmctld_crashed"] += 1
+            self._mendings["slurmctld"] = now, self._restart_slurmctld
         for what, (when, how) in sorted(self._mendings.items(), key=lambda each: each[0] != "slurmctld"):
             if when <= now and what in self._mendings:
                 del self._mendings[what]
@@ -125,16 +132,15 @@ class Chaos:
 
     def kill_slurmctld(self):
         pid = self.cluster.pid("slurmctld")
-
-        def restart():
-            if "slurmdbd" in self._mendings:  # after a kill, slurmctld may not start without it
-                self._mendings.pop("slurmdbd")[1]()
-            self.cluster.start("slurmctld")
-
-        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGKILL), restart)
+        return self._break("slurmctld", lambda: os.kill(pid, signal.SIGKILL), self._restart_slurmctld)
 
     def stop_slurmdbd(self):
         return self._break("slurmdbd", lambda: self.cluster.stop("slurmdbd"), lambda: self.cluster.start("slurmdbd"))
+
+    def _restart_slurmctld(self):
+        if "slurmdbd" in self._mendings:  # after a kill, slurmctld may not start without it
+            self._mendings.pop("slurmdbd")[1]()
+        self.cluster.start("slurmctld")
 
     def _resume_nodes(self):
         for node in ("n1", "n2", "n3", "n4") if "slurmctld" not in self._mendings else ():
@@ -154,10 +160,13 @@ def submit_work(project, seed, jobs, witness):
     def spec(*more):
         restart = {"nodeFailures": "unlimited", "backoff": "2s", "via": choose(["requeue", "requeue", "resubmit"])}
         restart |= {"errors": 3}
-        command = worker("--steps", STEPS, "--pace", 1, "--witness", witness, "--crash-on", choose([0, 1, 2]), *more)
+        command = worker(
+            "--steps", STEPS, "--pace", 1, "--print-steps", "--witness", witness, *choose(OWN_FAULTS), *more
+        )
         return {
             "command": command,
             "checkpoint": CHECKPOINT,
+            "liveness": {"silentFor": SILENT_FOR, "lead": choose(["0s", "5s"])},
             "restart": restart,
             "slurm": {"partition": choose(["requeue", "cancel", "abrupt"])},
         }
@@ -176,11 +185,14 @@ def judge(project):
     finishers = {(job, each["attempt"]) for job in entries for each in entries[job] if each["event"] == "finish"}
     endings = Counter(str(each.outcome) for run in runs for each in run.attempts if (run.job, each.number) in finishers)
     print(f"attempts whose program reached its end: {dict(endings)}")
+    in_place = Counter(str(each.outcome) for run in runs for each in run.attempts if each.restarts_in_place)
+    print(f"restarts in place: {dict(in_place)}")
     return {
         "lost": [f"{run.job} ({run.phase}: {run.message})" for run in runs if run.phase != "Succeeded"],
         "run twice at once": [job for job, events in journals.items() if events["overlap"]],
         "run again after success": [run.job for run in runs if _started_after_success(run, entries[run.job])],
         "falsely Succeeded": [run.job for run in runs if run.phase == "Succeeded" and not journals[run.job]["finish"]],
+        "falsely Hung": [run.job for run in runs if _was_falsely_hung(run, entries[run.job])],
         "init files left": list(map(str, project.state.glob("runs/*/.ctl/init/*"))),
     }
 
@@ -188,6 +200,11 @@ def judge(project):
 def _started_after_success(run, journal):
     successes = [each.number for each in run.attempts if each.outcome == "Succeeded"]
     return bool(successes) and any(each["attempt"] > successes[0] for each in journal)
+
+
+def _was_falsely_hung(run, journal):
+    hangs = {each["attempt"] for each in journal if each["event"] == "hang"}
+    return any(each.outcome == "Hung" and each.number not in hangs for each in run.attempts)
 
 
 def main():
@@ -204,9 +221,9 @@ def main():
         submit_work(project, args.seed, args.jobs, folder)
         chaos = Chaos(cluster, project, args.seed)
         chaos.rage(args.seconds)
-        print(f"faults: {dict(chaos.faults)}", flush=True)
         with contextlib.suppress(AssertionError):  # what has not settled by then counts as lost
             until(lambda: time.sleep(2) or chaos.is_calm(), 1200)
+        print(f"faults: {dict(chaos.faults)}")
         findings = judge(project)
     finally:
         project.close()

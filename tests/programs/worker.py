@@ -23,6 +23,8 @@ parser.add_argument("--save-seconds", type=float, default=0)
 parser.add_argument("--signal", default="TERM")
 parser.add_argument("--when-warned", default="0", help="an exit code, or `ignore`")
 parser.add_argument("--crash-on", type=int, nargs="*", default=[], help="attempts")
+parser.add_argument("--hang-on", type=int, nargs="*", default=[], help="attempts")
+parser.add_argument("--print-steps", action="store_true")
 parser.add_argument("--finish-on", type=int, help="an attempt")
 parser.add_argument("--journal", type=Path)
 parser.add_argument("--witness", type=Path, help="a folder that every host sees at once")
@@ -49,6 +51,11 @@ def save():
         os.replace(run_dir / ".partial", run_dir / f"step-{step}")
 
 
+def look_for_a_later_attempt():
+    if args.witness and any(int(each.suffix[1:]) > attempt for each in args.witness.glob(f"{run_dir.name}.*")):
+        note("overlap")
+
+
 lock = os.open(run_dir / f"lock-{rank}", os.O_CREAT | os.O_RDWR)
 try:
     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -67,12 +74,18 @@ note(
 print(f"attempt {attempt} starts at step {step}", flush=True)
 if attempt in args.crash_on:
     sys.exit("a crash, as asked")
+if attempt in args.hang_on:
+    note("hang")
+    while True:  # silent, and deaf to warnings
+        time.sleep(args.pace)
+        look_for_a_later_attempt()
 
 while step < args.steps and attempt != args.finish_on and not (args.until and args.until.exists()):
     time.sleep(args.pace)
     step += 1
-    if args.witness and any(int(each.suffix[1:]) > attempt for each in args.witness.glob(f"{run_dir.name}.*")):
-        note("overlap")
+    look_for_a_later_attempt()
+    if args.print_steps:
+        print(f"step {step}", flush=True)
     if warnings and args.when_warned != "ignore":
         note("warned")
         time.sleep(args.save_seconds)
