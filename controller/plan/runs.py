@@ -1,12 +1,13 @@
 """One run's next step, from its present state and what has been seen."""
 
 from controller.model.queue import QueueEntry
-from controller.model.run import Run
+from controller.model.run import Run, Submission
 from controller.plan import attempts, restarts, status, stops, submissions, twins
 from controller.plan.observation import Cancel, Observation, Prerequisites, Records, Revoke, Step
 from controller.protocol import budget
 from controller.protocol.order import Policy
 from controller.protocol.phases import OVER, WAITING_FOR_SUBMITTER, Phase, Reason
+from controller.protocol.records import Outcome
 
 _SOON = 1.0
 _NO_RECORDS = Records()
@@ -44,11 +45,9 @@ def plan(before: Run, policy: Policy, seen: Observation, prerequisites: Prerequi
     step = Step(run, revocations, (*orders, *stopping), ready, _wake(run, now))
     own = run.submission
     if own and own.stop_time is None and seen.queue_entry and seen.queue_entry.state == "PENDING":
-        is_requeued = (
-            own.restarts > own.hold_checked and policy.requeue_delay is not None and own.target.kind == "slurm"
-        )
         return step._replace(
-            shortens_hold=is_requeued, updates_job=own.shape != own.updatable_to == run.definition.shape
+            shortens_hold=_may_shorten_hold(run, own, policy),
+            updates_job=own.shape != own.updatable_to == run.definition.shape,
         )
     return step
 
@@ -95,6 +94,20 @@ def _is_new(run: Run, seen: Observation) -> bool:
     """Return whether the run is just as it was made, and neither a folder nor the queue has a trace of it."""
     is_unknown = seen.records == _NO_RECORDS and seen.answered is not None and not seen.untracked
     return is_unknown and run.generation == 1 and not run.checked and not run.belongs_elsewhere(seen.cluster)
+
+
+def _may_shorten_hold(run: Run, own: Submission, policy: Policy) -> bool:
+    """Return whether Slurm has requeued the job since we last looked, for a known cause that is no node's failure.
+
+    Slurm does not wait for a failed node to clean up. If the job is back on that node when its late report comes,
+    slurmctld before 24.11.6 takes it for the new start's, and can crash. Only the hold keeps the two apart.
+    """
+    if own.restarts <= own.hold_checked or policy.requeue_delay is None or own.target.kind != "slurm":
+        return False
+    last = submissions.own_attempt(run, own)
+    if last is None or last.restarts != own.restarts - 1 or last.restarts_in_place:
+        return False
+    return last.outcome not in (None, Outcome.NODE_FAILURE)
 
 
 def _follow(run: Run, policy: Policy, seen: Observation, now: float) -> tuple[Run, tuple[Revoke, ...]]:

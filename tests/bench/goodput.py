@@ -29,7 +29,7 @@ executor.submit(training.Training("."))
 """
 
 
-def with_ctl(project, lead_when_hung="0s"):
+def with_ctl(project, lead_when_hung="0s", via="requeue"):
     project.job(
         "train",
         command=[sys.executable, "training.py", "."],
@@ -37,7 +37,7 @@ def with_ctl(project, lead_when_hung="0s"):
         resources={"nodes": 2, "time": "2m"},
         slurm={"partition": "requeue"},
         checkpoint={"lead": f"{LEAD}s"},
-        restart={"errors": 10, "backoff": "1s"},
+        restart={"errors": 10, "backoff": "1s", "via": via},
         liveness={"silentFor": f"{SILENCE}s", "lead": lead_when_hung},
     )
     project.apply()
@@ -47,9 +47,13 @@ def with_the_default_lead(project):
     with_ctl(project, None)
 
 
-def with_a_controller(project):
+def with_a_controller(project, via="requeue"):
     project.serve("--interval", 30)
-    with_ctl(project)
+    with_ctl(project, via=via)
+
+
+def with_resubmission(project):
+    with_a_controller(project, "resubmit")
 
 
 def with_sbatch(project):
@@ -100,10 +104,10 @@ def goodput(bench):
     schedule = {str(40 * at + chance.randrange(6, 15)): kind for at, kind in enumerate(kinds)}
     # The last stretch is longer than the time limit.
     runs = [(each, 430, schedule) for each in (with_ctl, with_the_default_lead, with_submitit, with_sbatch)]
-    runs += [(each, 40, {"13": "node"}) for each in (with_ctl, with_a_controller, with_sbatch)]
+    runs += [(each, 40, {"13": "node"}) for each in (with_ctl, with_a_controller, with_resubmission, with_sbatch)]
     with ThreadPoolExecutor(len(runs)) as threads:
         started = [threads.submit(train, bench.folder / str(at), *each) for at, each in enumerate(runs)]
-    ours, default, submitit, sbatch, alone, served, plain = (each.result() for each in started)
+    ours, default, submitit, sbatch, alone, served, resubmitted, plain = (each.result() for each in started)
     work = "Lost to 2 preemptions, a time limit, 2 crashes and a hang, with no controller"
     for name, (lost, helped, _) in (("submitit", submitit), ("`sbatch --requeue`", sbatch)):
         yield row(work, ours[0], name, lost, 0.1, f"it needed a person for: {', '.join(helped) or 'nothing'}")
@@ -117,3 +121,4 @@ def goodput(bench):
         )
     yield row("Lost to the death of the first node, with no controller", alone[0], "`sbatch --requeue`", plain[0], None)
     yield row("The same with a service", served[0], "`sbatch --requeue`", plain[0], None)
+    yield row("With a service and `restart.via: resubmit`", resubmitted[0], "`sbatch --requeue`", plain[0], None)

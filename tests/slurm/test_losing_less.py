@@ -50,6 +50,19 @@ def test_a_controller_shortens_slurms_own_hold_but_never_a_persons(on_slurm, clu
     assert on_slurm.status("train")["slurmJobId"] == jobs[0]
 
 
+@usual_hold
+def test_the_hold_after_a_node_failure_stands(on_slurm, cluster):
+    on_slurm.resumable("train")
+    on_slurm.apply()
+    on_slurm.started("train")
+    job = on_slurm.stored("train").job_id
+    cluster.run("scontrol", "update", f"nodename={cluster.queue('%N', '--jobs', job)[0]}", "state=down", "reason=test")
+    on_slurm.until(lambda: hold(cluster, job) and list(on_slurm.folder("train").glob(".ctl/attempts/1/end.json")))
+    on_slurm.ctl("reconcile")
+    assert on_slurm.outcomes("train") == ["NodeFailure"]
+    assert hold(cluster, job) >= 120
+
+
 @pytest.mark.parametrize("cluster", ["linuxproc", "netfs"], indirect=True)
 def test_a_crash_and_a_hang_restart_in_place_with_no_controller(on_slurm, tmp_path):
     journal = tmp_path / "ports"

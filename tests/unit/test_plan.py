@@ -51,6 +51,30 @@ def test_twenty_preemptions_cost_no_failure():
     assert step(run, 2, attempt(21, Outcome.SUCCEEDED), state="COMPLETED", restarts=20).run.phase is Phase.SUCCEEDED
 
 
+@pytest.mark.parametrize(
+    ("records", "restarts", "is_shortened"),
+    [
+        ([attempt(1, Outcome.PREEMPTED)], 1, True),
+        ([attempt(1, Outcome.TIME_LIMIT)], 1, True),
+        ([attempt(1, warned=Outcome.PREEMPTED)], 1, True),  # killed as it saved
+        ([attempt(1, Outcome.NODE_FAILURE), attempt(2, Outcome.PREEMPTED)], 2, True),
+        ([attempt(1, Outcome.NODE_FAILURE)], 1, False),
+        ([attempt(1)], 1, False),  # its runner died without a word
+        ([attempt(1, Outcome.ERROR, restarts_in_place=True)], 1, False),  # or did so during a backoff
+        ([attempt(1, Outcome.PREEMPTED)], 2, False),  # the last start left no record
+        ([], 1, False),
+    ],
+)
+def test_the_hold_stands_where_a_node_may_have_failed(records, restarts, is_shortened):
+    run = submitted(restart={"errors": 1})
+    assert step(run, 9, *records, state="PENDING", restarts=restarts).shortens_hold == is_shortened
+
+
+def test_the_hold_is_shortened_once_a_preemptions_record_shows_up():
+    run = step(submitted(), 9, attempt(), state="PENDING", restarts=1).run
+    assert step(run, 30, attempt(1, Outcome.PREEMPTED), state="PENDING", restarts=1).shortens_hold
+
+
 def test_an_hour_of_silence_changes_nothing():
     run = step(submitted(), 0, attempt(), state="RUNNING").run
     for now in range(30, 3600, 30):
