@@ -32,11 +32,16 @@ class Facts(NamedTuple):
     done_file: Optional[bool] = None  # None without `doneWhen`
     out_of_memory: bool = False
     silent_node: str = ""  # one that did not answer once the program had failed or hung
+    we_cancelled: bool = False  # as ctl marks in the order before it cancels a job
 
 
 def outcome(facts: Facts) -> Outcome:
     if facts.code == 0 and facts.done_file:
         return Outcome.SUCCEEDED
+    # Slurm's signal can arrive before the runner has seen the mark, and pass for a person's cancel or a preemption.
+    was_signalled = facts.scheduler is Outcome.CANCELLED or facts.warned in (Outcome.CANCELLED, Outcome.PREEMPTED)
+    if facts.we_cancelled and was_signalled:
+        return Outcome.STOPPED
     # Someone may cancel a job that is already saving, and it must stay cancelled.
     if facts.scheduler is Outcome.CANCELLED and facts.warned is not Outcome.STOPPED:
         return Outcome.CANCELLED

@@ -134,7 +134,7 @@ class Cluster:
         self._remove(copy, warned or Outcome.PREEMPTED)
         if copy.is_zombie:
             scheduler = interpret(JobView(job.state, job.restarts, None, None), copy.attempt.restarts, None, "")[0]
-        outcome = outcomes.outcome(outcomes.Facts(code, warned, scheduler))
+        outcome = outcomes.outcome(outcomes.Facts(code, warned, scheduler, we_cancelled=self._entry(job).cancelled))
         if outcome is Outcome.SUCCEEDED:
             self.finished[folder.id] = read_order(job.order).launch
         self.sim.log("end", folder.id, copy.attempt.number, job.id, outcome)

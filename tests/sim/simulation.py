@@ -150,7 +150,7 @@ class Simulation:
         self.sweep |= self.random.choice([{}, {}, {"pool": {}}])
 
     async def run(self):
-        self._apply()
+        self.apply()
         for _ in range(STEPS):
             self._weather()
             self._user()
@@ -230,21 +230,24 @@ class Simulation:
         spec, run = self.specs[name], self.store.runs.current([name])[name]
         if self.fault("edit of what runs", 0.04):
             spec["command"] = [self.random.choice(["v1", "v2", "v3"])]
-            self._apply(self.random.choice([edits.RESTART, edits.KEEP_RUN]))
+            self.apply(self.random.choice([edits.RESTART, edits.KEEP_RUN]))
         elif self.fault("edit of where it runs", 0.04):
             spec["resources"] = {"cpusPerTask": self.random.randint(1, 3)}
-            self._apply()
+            self.apply()
         elif self.fault("edit of the sweep", 0.03):
             self.sweep["grid"] = {"x": self.random.sample([1, 2, 3, 4], 3)}
-            self._apply()
+            self.apply()
         elif run.phase not in OVER and self.fault("suspend or resume", 0.06):
             self.cancelled.discard(run.id)
             self.store.save([run.edited(suspended=not run.suspended)])
         elif may_lose_database and self.fault("database lost", 0.03):
-            self.store.db.close()
-            self._apply()
+            self.lose_database()
 
-    def _apply(self, choice=edits.RESTART):
+    def lose_database(self):
+        self.store.db.close()
+        self.apply()
+
+    def apply(self, choice=edits.RESTART):
         def defined(spec, target=SLURM, **more):
             return define(JobSpec(dict(spec)), JobSpec(dict(spec)), target, (self.workspace.runs,), **more)
 
@@ -343,14 +346,14 @@ class Simulation:
         self.trace.append((round(self.now - 1e9), *words))
 
 
-def simulate(seed, *, show=False):
+def simulate(seed, *, show=False, scenario=Simulation.run):
     """Returns the simulation, or raises with the seed that replays it."""
     folder = tempfile.mkdtemp(prefix="ctl-sim-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
     sim = Simulation(seed, folder)
     # These runners run in this process, so there is no need for a copy.
     install, submit.install_runner = submit.install_runner, lambda _: "runner"
     try:
-        asyncio.run(sim.run())
+        asyncio.run(scenario(sim))
     except Exception as error:
         raise AssertionError(f"seed {seed}: {error!r}; replay it with: python -m tests.sim --replay {seed}") from error
     finally:

@@ -2,7 +2,9 @@ import pytest
 
 from controller.node.supervise import claim
 from controller.plan import pipelines
+from controller.protocol.phases import Phase
 from controller.reconcile import collect, observe
+from controller.reconcile.pipeline import Pipeline
 from tests.sim.simulation import simulate
 
 
@@ -12,15 +14,33 @@ def test_the_promises_hold(first):
         simulate(seed)
 
 
-@pytest.mark.parametrize("seed", [90, 1133])
+@pytest.mark.parametrize("seed", [90, 886, 1133])
 def test_a_cancel_of_ctls_own_is_known_for_that_after_the_database_is_lost(seed):
     sim = simulate(seed)
     assert sim.faults["database lost"] and any(line[1] == "ctl cancels" for line in sim.trace)
 
 
 def test_a_run_that_was_queued_when_the_database_was_lost_still_goes_stale():
-    faults = simulate(1102).faults
-    assert faults["database lost"] and faults["stale result"]
+    async def scenario(sim):
+        async def run_until(phase):
+            for _ in range(50):
+                await sim.controllers[0].run_pass()
+                if (run := sim.store.runs.current("b")["b"]).phase is phase:
+                    return run
+                sim.cluster.advance(65)
+            raise AssertionError(f"b was never {phase}")
+
+        sim.is_stormy, sim.cluster.submit_limit = False, 100
+        sim.specs = {"a": {"command": ["v1"]}, "b": {"command": ["v1"], "after": ["a"]}}
+        sim.apply()
+        await run_until(Phase.QUEUED)
+        sim.lose_database()
+        assert not Pipeline(sim.store).stale_because(await run_until(Phase.SUCCEEDED))
+        sim.specs["a"]["command"] = ["v2"]
+        sim.apply()
+        assert Pipeline(sim.store).stale_because(await run_until(Phase.SUCCEEDED))
+
+    simulate(0, scenario=scenario)
 
 
 def test_a_seed_replays():

@@ -171,17 +171,16 @@ class AttemptRunner:
         assignment, supervisor, failure = self._assignment, self._supervisor, self._failure()
         policy, code = assignment.policy, failure.code if failure else 0
         own_log = files.tail(self._own_log()) if code != 0 else ""
-        # ctl marks the order before it cancels a job, and Slurm's signal can arrive before we have seen the mark.
-        is_stopped = assignment.entry.stop and supervisor.warned in (Outcome.CANCELLED, Outcome.PREEMPTED)
         facts = outcomes.Facts(
             code=code,
-            warned=Outcome.STOPPED if is_stopped and assignment.entry.cancelled else supervisor.warned,
+            warned=supervisor.warned,
             scheduler=state.interruption,
             done_file=self._has_done_file() if policy.done_when else None,
             out_of_memory=bool(
                 _OUT_OF_MEMORY.search(own_log) or (code and self._tasks and self._tasks.ran_out_of_memory)
             ),
             silent_node=supervisor.silent_node,
+            we_cancelled=assignment.entry.cancelled,
         )
         outcome = outcomes.outcome(facts)
         usage = self._tasks.usage if self._tasks else None
