@@ -31,6 +31,8 @@ if __name__ == "__main__":
                 print(result, flush=True)
             else:
                 faults += result
-    print(f"{args.seeds} seeds, {failures} failures, {faults.total()} faults:")
+    effects = {name: faults.pop(name, 0) for name in ("restart in place", "stale result")}
+    print(f"{args.seeds} seeds, {failures} failures, {faults.total()} faults of {len(faults)} kinds:")
     print(", ".join(f"{name} {count}" for name, count in faults.most_common()))
+    print("They led to:", ", ".join(f"{name} {count}" for name, count in effects.items()))
     sys.exit(bool(failures))
