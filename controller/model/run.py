@@ -168,7 +168,8 @@ class Run(NamedTuple):
     def is_active(self) -> bool:
         """Whether a pass has anything to do for it. The rest are never loaded."""
         unsettled = self.phase is not Phase.SUSPENDED and self.phase not in OVER
-        return unsettled or self.submission is not None or self.observed != self.generation or self.purge
+        may_be_running = self.submission is not None or self.open_attempt is not None
+        return unsettled or may_be_running or self.observed != self.generation or self.purge
 
     @property
     def awaits_edit(self) -> bool:

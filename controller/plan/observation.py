@@ -32,7 +32,8 @@ class Observation(NamedTuple):
     answered: float | None = None  # when the scheduler answered, if it did in this pass
     queue_entry: QueueEntry | None = None
     accounted: QueueEntry | None = None  # asked for only when the queue does not explain how the job ended
-    array_known: bool = False
+    array_known: bool = False  # the queue lists other tasks of its array
+    never_ran: bool = False  # accounting lists other tasks of its array, and not this one
     untracked: tuple[UntrackedJob, ...] = ()
     records: Records | None = None  # None if the folder was not read
     output: str = ""  # the last words of a submission that made no attempt

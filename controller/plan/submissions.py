@@ -95,7 +95,7 @@ def _ended(run: Run, submission: Submission, queue_entry: QueueEntry, seen: Obse
     left_records = outcome is None and queue_entry.exit_code in (EXIT_DONE, EXIT_UNFINISHED)
     others_ran = _others_ran(run, submission)
     explained = (spoke_last and attempt and attempt.outcome) or others_ran or run.phase is Phase.SUCCEEDED
-    if left_records and not explained and not run.verdict:
+    if left_records and not explained and (run.open_attempt or not run.verdict):
         if submission.missing_since is None:
             return run._replace(submission=submission._replace(state=queue_entry.state, missing_since=now))
         if now - submission.missing_since < RECORD_DELAY:
@@ -133,12 +133,13 @@ def _missing(run: Run, submission: Submission, seen: Observation, now: float) ->
     attempt = own_attempt(run, submission)
     if attempt and attempt.outcome is Outcome.SUCCEEDED:
         return _release(run)
-    submission = submission._replace(was_unwatched=submission.was_unwatched or not seen.was_watched)
+    may_have_run = not (seen.was_watched or seen.never_ran)
+    submission = submission._replace(was_unwatched=submission.was_unwatched or may_have_run)
     run = run._replace(submission=submission)
     if submission.missing_since is None or submission.missing_since > seen.answered:  # or the clock went back
         return run._replace(submission=submission._replace(missing_since=seen.answered))
     waited = seen.answered - submission.missing_since
-    # An answer that lists the rest of a task's array is no glitch.
+    # An answer that lists the rest of a task's array is no glitch. Accounting may lag, and does not prove that.
     if waited <= 0 or waited < (
         0 if seen.array_known and submission.is_waiting and not attempt else patience(run, submission)
     ):
@@ -151,7 +152,7 @@ def _missing(run: Run, submission: Submission, seen: Observation, now: float) ->
     if not (submission.job_id or attempt):
         return false_start(_release(run), submission.reason, "", now) if submission.is_strange else _release(run)
     # Two kinds of cancel leave no word of it: of a waiting array task, and of a job in the middle of a requeue.
-    hinted = (seen.array_known and not submission.was_unwatched) or (
+    hinted = ((seen.array_known or seen.never_ran) and not submission.was_unwatched) or (
         seen.accounted is not None and seen.accounted.state == "REQUEUED"
     )
     if hinted and submission.is_waiting and (attempt is None or attempt.restarts < submission.restarts):

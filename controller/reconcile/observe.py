@@ -129,10 +129,8 @@ class Observer:
             for at, own in owns.items():
                 row = accounts.find(own)
                 never_ran = not row and accounts.knows_array(own)
-                known = never_ran or self.queues[target].knows_array(own)
-                seen[at] = seen[at]._replace(
-                    accounted=row, array_known=known, was_watched=never_ran or seen[at].was_watched
-                )
+                known = self.queues[target].knows_array(own)
+                seen[at] = seen[at]._replace(accounted=row, array_known=known, never_ran=never_ran)
         return seen
 
     def _look(self, run: Run, noted: bool, index: FolderIndex, last_answered: float) -> Observation:

@@ -243,6 +243,25 @@ def test_a_waiting_task_that_leaves_its_array_was_cancelled_unless_a_twin_ran(tw
     assert step(run, 30, array_known=True).run.phase == phase
 
 
+def test_an_empty_queue_is_doubted_even_when_accounting_lacks_a_task():
+    run = step(submitted("PENDING"), 0, never_ran=True, was_watched=False).run
+    run = step(run, 30, never_ran=True).run
+    assert run.phase is Phase.QUEUED
+    assert step(run, 121, never_ran=True).run.phase is Phase.CANCELLED
+
+
+def test_a_cancelled_run_is_watched_until_its_twins_attempt_has_ended():
+    twins = attempt(token="t0", job_id="6")
+    run = step(submitted("PENDING"), 0, twins, state="CANCELLED").run
+    assert run.phase is Phase.CANCELLED and run.is_active
+    run = step(run, 1, twins).run
+    ended = Observation(2, QueueEntry("t0", None, "6", "COMPLETED"), records=Records((twins,)))  # its record is late
+    run = plan(run, resolve.policy(run.definition), ended, Prerequisites(), 2).run
+    assert run.is_active
+    run = step(run, 60, twins._replace(outcome=Outcome.SUCCEEDED, end_time=5)).run
+    assert run.phase is Phase.SUCCEEDED and not run.is_active
+
+
 def test_a_job_that_slurm_keeps_running_after_its_success_is_cancelled():
     run = step(submitted(), 1, attempt(1, Outcome.SUCCEEDED), state="RUNNING").run
     assert step(run, 100, state="RUNNING").stops == ()
