@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from controller.backends import base
 from controller.model.errors import Unanswered
-from controller.model.queue import ENDED, Answer, QueueEntry, Reply
+from controller.model.queue import ENDED, Answer, QueueEntry, Reply, array_id
 from controller.node.supervise import claim, next_step
 from controller.node.supervise.next_step import NextStep
 from controller.node.supervise.slurm_job import JobView, interpret
@@ -18,6 +18,7 @@ from controller.protocol.records import Attempt, Outcome
 from controller.protocol.shared_dir import SharedDir
 
 MIN_JOB_AGE = 300
+ACCOUNTING_LAG = 30
 WORK = 120  # seconds of running that finish a run
 
 
@@ -61,6 +62,7 @@ class Cluster:
         self.jobs, self.copies, self.accounts = [], [], []
         self.unnoticed = []  # the jobs of dead nodes, each with the time at which Slurm will notice
         self.next_id = 1
+        self.doubled = set()  # the tokens of batches that Slurm took twice
         self.has_accounting = sim.random.random() < 0.5
         self.allows_requeue = sim.random.random() < 0.8
         self.submit_limit = sim.random.choice([3, 100, 100])
@@ -187,7 +189,7 @@ class Cluster:
 
     def _leave(self, job, state, code=0):
         job.state, job.exit_code, job.since = state, code, self.sim.now
-        self.accounts.append((self.sim.now + 30, job.queue_entry()))
+        self.accounts.append((self.sim.now + ACCOUNTING_LAG, job.queue_entry()))
 
     # Things that happen to jobs.
 
@@ -224,8 +226,10 @@ class Cluster:
 
     def lose_last_job(self):
         """slurmctld is killed, forgets a job that it had acknowledged, and gives its id to another."""
-        lost = [job for job in self.jobs if job.id.partition("_")[0] == str(self.next_id - 1)]
-        if lost and all(job.state == "PENDING" and not job.restarts for job in lost):
+        last = str(self.next_id - 1)
+        lost = [job for job in self.jobs if array_id(job.id) == last]
+        has_ended_tasks = any(array_id(row.job_id) == last for _, row in self.accounts)
+        if not has_ended_tasks and all(job.state == "PENDING" and not job.restarts for job in lost):
             self.jobs = [job for job in self.jobs if job not in lost] + [
                 Job(job.id, "ffffff00000000", job.task) for job in lost if job.order
             ]
@@ -257,12 +261,12 @@ class Backend(base.Backend):
         return answer
 
     async def history(self, job_ids):
-        wanted = {each.partition("_")[0] for each in job_ids} if self.cluster.has_accounting else ()
-        return [
-            row
-            for time, row in self.cluster.accounts
-            if time <= self.sim.now and row.job_id.partition("_")[0] in wanted
-        ]
+        """As sacct does, it lists waiting and running jobs too. A pool has no accounting."""
+        cluster, arrays = self.cluster, set(map(array_id, job_ids))
+        if self.in_pool or not cluster.has_accounting:
+            return []
+        rows = [(job.appears + ACCOUNTING_LAG, job.queue_entry()) for job in cluster.live()] + cluster.accounts
+        return [row for time, row in rows if time <= self.sim.now and array_id(row.job_id) in arrays]
 
     async def submit(self, batch):
         sim, cluster, order = self.sim, self.cluster, read_order(batch.order)
@@ -278,7 +282,9 @@ class Backend(base.Backend):
         if sim.fault("lost sbatch", 0.05):
             return Reply(Answer.UNKNOWN, message="Socket timed out")
         delay = sim.random.choice([0, 0, 20, 300]) if sim.fault("lost reply", 0.15) else None
-        for _ in range(1 + sim.fault("sbatch sent twice", 0.03)):
+        if sim.fault("sbatch sent twice", 0.03):
+            cluster.doubled.add(batch.token)
+        for _ in range(2 if batch.token in cluster.doubled else 1):
             number, cluster.next_id = cluster.next_id, cluster.next_id + 1
             for task, run in enumerate(runs):
                 identity = (f"{number}_{task}", batch.token, task) if batch.size else (str(number), batch.token, None)

@@ -205,9 +205,11 @@ class Simulation:
         if (ours := [job for job in cluster.live() if job.order]) and self.fault("scancel", 0.05):
             job = self.random.choice(ours)
             # With no runner left to record it, a cancel can be forgotten by Slurm before any controller has looked.
+            # A cancel of one of two jobs stops only that one.
             is_plain = (
                 any(copy.job is job and not copy.is_zombie for copy in cluster.copies)
                 and sum(each.run == job.run for each in cluster.jobs) == 1
+                and job.token not in cluster.doubled
                 and not cluster._entry(job).stop
             )
             self.cancelled |= {job.run} if is_plain else set()
