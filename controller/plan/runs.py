@@ -123,7 +123,7 @@ def _follow(run: Run, policy: Policy, seen: Observation, now: float) -> tuple[Ru
     ended_well = seen.queue_entry is not None and attempt is not None and not attempt.inferred
     safe = (
         ended_well
-        or run.phase is Phase.SUCCEEDED
+        or (run.phase is Phase.SUCCEEDED and attempt is not None)
         or (submission.stop_time is not None and seen.queue_entry is not None)
     )
     revocations = () if safe else (Revoke(run.context.shared_dir, submission.token, submission.task),)

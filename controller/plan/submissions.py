@@ -96,7 +96,7 @@ def _ended(run: Run, submission: Submission, queue_entry: QueueEntry, seen: Obse
     others_ran = _others_ran(run, submission)
     explained = (spoke_last and attempt and attempt.outcome) or others_ran or run.phase is Phase.SUCCEEDED
     if left_records and not explained and (run.open_attempt or not run.verdict):
-        if submission.missing_since is None:
+        if submission.missing_since is None or submission.state != queue_entry.state:
             return run._replace(submission=submission._replace(state=queue_entry.state, missing_since=now))
         if now - submission.missing_since < RECORD_DELAY:
             return run

@@ -262,6 +262,22 @@ def test_a_cancelled_run_is_watched_until_its_twins_attempt_has_ended():
     assert run.phase is Phase.SUCCEEDED and not run.is_active
 
 
+def test_a_late_record_is_awaited_from_the_jobs_end_and_not_from_an_earlier_empty_answer():
+    run = step(submitted(), 0, attempt()).run
+    run = step(run, 400, attempt(), state="COMPLETED").run
+    assert run.open_attempt and run.reason == "AwaitingRecord"
+    assert step(run, 521, attempt(), state="COMPLETED").run.attempts[-1].outcome is Outcome.LOST
+
+
+def test_a_submission_in_doubt_is_revoked_when_another_job_has_finished_the_run():
+    run = submitted("PENDING")
+    run = run._replace(submission=run.submission._replace(job_id="", after=1))
+    run = step(run, 0, attempt(1, Outcome.SUCCEEDED, token="t0", job_id="6")).run
+    result = step(run, 60)
+    assert (result.run.phase, result.run.submission) == (Phase.SUCCEEDED, None)
+    assert [each.token for each in result.revocations] == ["t1"]
+
+
 def test_a_job_that_slurm_keeps_running_after_its_success_is_cancelled():
     run = step(submitted(), 1, attempt(1, Outcome.SUCCEEDED), state="RUNNING").run
     assert step(run, 100, state="RUNNING").stops == ()
