@@ -54,7 +54,8 @@ def field_rows(model, prefix=""):
     for field in reference.fields(model, prefix):
         yield f"| `{field.path}` | {'Required. ' * field.required}{field.description} |"
         if field.block and not issubclass(field.block, Defaults):
-            yield from field_rows(field.block, f"{field.path}.")
+            is_map = model.fields()[field.path.removeprefix(prefix)].kind.keys is not None
+            yield from field_rows(field.block, f"{field.path}.{'NAME.' * is_map}")
 
 
 def fields_page():
