@@ -83,7 +83,8 @@ class Restart(Block):
     rules = Field(k.list_of(k.block(Rule)), "For errors. The first that matches wins.")
     via = Field(
         k.one_of("requeue", "resubmit"),
-        "`requeue` (the default) keeps the job, and needs no controller. `resubmit` has a controller make a new one.",
+        "`requeue` (the default) keeps the job, and needs no controller. `resubmit` has a controller make a new one, "
+        "unless Slurm itself requeues the job, as after a node failure.",
         default="requeue",
     )
     requeue_delay = Field(
