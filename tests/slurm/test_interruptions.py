@@ -53,7 +53,7 @@ def test_a_node_set_down_while_its_task_still_runs(on_slurm, cluster, shape):
     old = on_slurm.started("train")
     on_slurm.until(lambda: list(on_slurm.folder("train").glob("step-*")))
     node = on_slurm.status("train")["attempts"][0]["nodes"][0]
-    cluster.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+    cluster.set_down(node)
 
     assert on_slurm.started("train", attempt=2)["step"] > 0
     assert not is_alive(old["pid"])

@@ -1,6 +1,7 @@
 """Network file systems, nodes that die silently, clocks that differ and second head nodes, on the model of NFS."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from tests.support import until
 from tests.support.project import CHECKPOINT, read_journal, worker
 
 pytestmark = pytest.mark.parametrize("cluster", ["netfs"], indirect=True)
@@ -25,6 +27,22 @@ print(os.path.exists(path), files.read_json(path), list(files.matches(os.getcwd(
     assert on_slurm.run(sys.executable, "-c", script, *other_host).stdout == "False {} True\n"
 
 
+def test_a_node_that_is_set_down_stays_down_though_it_answers(cluster):
+    """Otherwise any of Slurm's pings could bring it back, and a requeued job would land on the node that has failed."""
+    show = ("scontrol", "show", "node", "n1")
+
+    def slurmd_start():
+        return re.search(r"SlurmdStartTime=(\d*)", cluster.run("env", "SLURM_TIME_FORMAT=%s", *show))[1]
+
+    cluster.set_down("n1")
+    cluster.stop("n1")
+    stopped = int(time.time())
+    until(lambda: time.time() > stopped + 1)
+    cluster.start("n1")
+    until(lambda: int(slurmd_start() or 0) > stopped)
+    assert "State=DOWN" in cluster.run(*show)
+
+
 @pytest.mark.long
 def test_a_stall_during_a_takeover_is_not_the_old_attempts_silence(on_slurm, cluster, tmp_path):
     journal = tmp_path / "journal"
@@ -34,7 +52,7 @@ def test_a_stall_during_a_takeover_is_not_the_old_attempts_silence(on_slurm, clu
     on_slurm.until(lambda: read_journal(journal, "start"))
     node = on_slurm.status("train")["attempts"][0]["nodes"][0]
     cluster.netfs("stall", node, 600)
-    cluster.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+    cluster.set_down(node)
     on_slurm.until(lambda: read_journal(journal, "finish"))
     assert not read_journal(journal, "overlap")
     cluster.netfs("stall", node, 0)
@@ -154,7 +172,7 @@ def test_a_node_that_dies_silently_is_blamed_and_a_real_crash_is_not(on_slurm, c
     finally:
         cluster.kill(dead)
     assert on_slurm.status("train")["attempts"][0]["message"] == f"node {dead} stopped answering"
-    cluster.run("scontrol", "update", f"nodename={dead}", "state=down", "reason=as SlurmdTimeout would")
+    cluster.set_down(dead)  # as SlurmdTimeout would
     on_slurm.ctl("wait", code=1)
     assert on_slurm.outcomes("train") == ["NodeFailure", "Error"]
     assert f"node/{dead} Avoided" in on_slurm.ctl("events").stdout

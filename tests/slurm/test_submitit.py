@@ -93,7 +93,7 @@ def test_a_trainer_outlives_its_script_a_preemption_and_a_death_with_no_warning(
     cluster.preempt()
     project.until(lambda: has_started(2))
     node = project.status("detr")["attempts"][1]["nodes"][1]
-    cluster.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+    cluster.set_down(node)
     again = project.start(*words, log="again.log")
     project.until(lambda: has_started(3), 200)
     project.gate.touch()

@@ -74,6 +74,14 @@ class Cluster:
         counts = re.findall(rf"^\s*({rpc})\s+\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.M)
         return sum(int(count) for name, count in counts if "STATS" not in name and "REGISTRATION" not in name)
 
+    def set_down(self, node):
+        self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+
+    def report(self):
+        """Slurm's side of a test that has failed."""
+        shown = [self.run("timeout", 10, *argv, check=False) for argv in (["squeue"], ["sinfo", "--list-reasons"])]
+        return "\n".join([*shown, *(self.dir / "log/slurmctld.log").read_text().splitlines()[-25:]])
+
     def clear(self):
         self.run("scancel", "--me", check=False)
 
