@@ -18,6 +18,7 @@ CLUSTERS = {
     "linuxproc": {},
     "cgroup": {"proctrack": "cgroup", "LIMIT_MEMORY": 1, "conf": "WaitTime=2"},
     "netfs": {"CLUSTER_NAME": "netfs"},
+    "netfs, usual hold": {"requeue_delay": 120, "KILL_WAIT": 30},
     "usual hold": {"requeue_delay": 120, "conf": "MaxJobCount=12\nMinJobAge=2", "CLUSTER_NAME": "small"},
     "usual KillWait": {"KILL_WAIT": 30},
     "accounting": {"accounting": True, "conf": "AccountingStorageEnforce=limits\nMinJobAge=2"},
@@ -29,6 +30,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))  # or the last of them would run alone
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.when == "call" and report.failed and "cluster" in item.funcargs:
+        report.sections.append(("Slurm", item.funcargs["cluster"].report()))
+    return report
+
+
 @pytest.fixture(scope="session")
 def clusters():
     """Each kind starts when a test first asks for it, and is shared by the tests that follow in this process."""
@@ -36,14 +45,15 @@ def clusters():
 
     def get(kind):
         need_program("slurmctld")
-        if kind in ("cgroup", "netfs"):
+        is_netfs = kind.startswith("netfs")
+        if kind == "cgroup" or is_netfs:
             need(os.geteuid() == 0, "root, for cgroups and for the model of NFS")
-        if kind == "netfs":
+        if is_netfs:
             need_program("fusermount3")
         if kind == "accounting":
             need_program("slurmdbd")
         if kind not in started:
-            started[kind] = (NetfsCluster if kind == "netfs" else Cluster)(**CLUSTERS[kind])
+            started[kind] = (NetfsCluster if is_netfs else Cluster)(**CLUSTERS[kind])
         return started[kind]
 
     yield get

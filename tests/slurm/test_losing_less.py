@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.cluster import NODES
 from tests.support.project import CHECKPOINT, worker
 
 usual_hold = pytest.mark.parametrize("cluster", ["usual hold"], indirect=True)
@@ -18,6 +19,10 @@ def hold(cluster, job):
         "env", "SLURM_TIME_FORMAT=%s", "squeue", "-hj", job, "-t", "PD", "-O", "RestartCnt,SubmitTime,EligibleTime"
     ).split()
     return rows and rows[0] != "0" and rows[2].isdecimal() and int(rows[2]) - int(rows[1])
+
+
+def eligible_time(cluster, job):
+    return int(cluster.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-hj", job, "-O", "EligibleTime"))
 
 
 @usual_hold
@@ -50,13 +55,34 @@ def test_a_controller_shortens_slurms_own_hold_but_never_a_persons(on_slurm, clu
     assert on_slurm.status("train")["slurmJobId"] == jobs[0]
 
 
+@pytest.mark.parametrize("cluster", ["netfs, usual hold"], indirect=True)
+def test_the_hold_is_shortened_by_slurms_clock_and_not_the_hosts(on_slurm, cluster):
+    def requeue_delays(**delays):
+        for name, delay in delays.items():
+            on_slurm.resumable(name, restart={"requeueDelay": delay})
+        on_slurm.apply()
+
+    for node in NODES:
+        cluster.netfs("skew", node, 240)
+    cluster.netfs("skew", "head1", -240)
+    requeue_delays(runner="90s", controller="site")
+    jobs = [on_slurm.started(name) and on_slurm.stored(name).job_id for name in ("runner", "controller")]
+    requeued = int(time.time())
+    cluster.run("scontrol", "requeue", ",".join(jobs))
+    on_slurm.until(lambda: all(hold(cluster, job) for job in jobs))
+    assert requeued + 90 <= eligible_time(cluster, jobs[0]) <= time.time() + 90
+    assert hold(cluster, jobs[0]) <= 90 < hold(cluster, jobs[1])
+    requeue_delays(controller="90s")
+    assert hold(cluster, jobs[1]) == 90
+
+
 @usual_hold
 def test_the_hold_after_a_node_failure_stands(on_slurm, cluster):
     on_slurm.resumable("train")
     on_slurm.apply()
     on_slurm.started("train")
     job = on_slurm.stored("train").job_id
-    cluster.run("scontrol", "update", f"nodename={cluster.queue('%N', '--jobs', job)[0]}", "state=down", "reason=test")
+    cluster.set_down(cluster.queue("%N", "--jobs", job)[0])
     on_slurm.until(lambda: hold(cluster, job) and list(on_slurm.folder("train").glob(".ctl/attempts/1/end.json")))
     on_slurm.ctl("reconcile")
     assert on_slurm.outcomes("train") == ["NodeFailure"]
