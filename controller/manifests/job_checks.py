@@ -84,6 +84,11 @@ def likely_mistakes(spec: JobSpec) -> Iterator[str]:
             f"only one copy will run, although tasksPerNode is {placed.tasks_per_node}; set launcher: srun to start "
             f"them all"
         )
+    if spec.effective_launcher == "once" and 0 < (most := placed.nodes.min * placed.tasks_per_node) < placed.nodes.max:
+        yield (
+            f"Slurm will grant at most {most} of the {placed.nodes.max} nodes, since that is how many tasks the least "
+            f"would have; remove tasksPerNode, or set launcher: srun"
+        )
     if spec.launcher == "torchrun" and placed.tasks_per_node == 1 < placed.gpus_per_node:
         yield (
             f"under torchrun, tasksPerNode: 1 starts one worker for {placed.gpus_per_node} GPUs; remove it to get "

@@ -45,6 +45,7 @@ class Request(NamedTuple):
     requeue: bool = True
     max_nodes: int = 0  # for a range, of which `nodes` is the least
     min_time: float = 0
+    min_cpus: int = 0  # on each node, where the tasks are not counted
 
     gpu_option: str = "gpus-per-node"
 
@@ -59,7 +60,7 @@ class Request(NamedTuple):
 
     @property
     def cpus_per_node(self) -> int:
-        return (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
+        return self.min_cpus or (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
 
 
 def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Request:
@@ -75,23 +76,34 @@ def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Req
         # With no cpusPerTask, it asks for a task for each worker: unlike --cpus-per-task, that leaves a site's
         # DefCpuPerGPU to give more. Its srun still starts one.
         tasks, cpus = (1, cpus * workers) if cpus else (workers, 0)
+    # Slurm counts a range's tasks from its least nodes, and then grants no more nodes than that. So a range asks
+    # only for the CPUs, where ctl's own srun will count the tasks.
+    is_range = resources.nodes.max > resources.nodes.min
+    min_cpus = tasks * (cpus or 1) if is_range and _counts_its_tasks(spec) else 0
     grown = {field.name: amounts[min(out_of_memory, len(amounts) - 1)] for field in resources.memory_fields if amounts}
     return _by_name(
         Request,
         resources,
         slurm,
-        tasks_per_node=tasks,
+        tasks_per_node=0 if min_cpus else tasks,
         cpus_per_task=cpus,
+        min_cpus=min_cpus,
         mail_user=slurm.mail.user,
         mail_on=slurm.mail.on if slurm.mail.data else (),
         nodes=resources.nodes.min,
-        max_nodes=resources.nodes.max if resources.nodes.max > resources.nodes.min else 0,
+        max_nodes=resources.nodes.max if is_range else 0,
         **grown,
         segment=_segment(slurm.segment, resources.nodes.min, gpus or resources.tasks_per_node),
         extra=slurm.sbatch_args,
         # Also under `via: resubmit`, since a node that can neither start a job nor requeue it cancels it.
         requeue=restart.via == "requeue" or (restart.preemptions, restart.node_failures) != (0, 0),
     )
+
+
+def _counts_its_tasks(spec: JobSpec) -> bool:
+    """Return whether ctl starts the tasks, with no argument of the user's that says how many."""
+    arguments = (*spec.slurm.sbatch_args, *spec.slurm.srun_args)
+    return spec.effective_launcher != "once" and not any(re.match("-[nN]|--(ntasks|nodes)", each) for each in arguments)
 
 
 def memory_amounts(spec: JobSpec) -> list[int]:

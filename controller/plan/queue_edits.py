@@ -25,10 +25,11 @@ def updated(run: Run, new: Definition) -> Submission | None:
 
 def _is_updatable(before: Request, after: Request) -> bool:
     names = ((before.partition, after.partition), (before.qos, after.qos), (before.account, after.account))
+    can_shrink = not before.extra and not before.max_nodes  # once its range is edited, a job gets only the least
     return (
         all(now or not then for then, now in names)  # an update cannot go back to a default
         and (after.time == before.time or 0 < after.time < before.time)  # only an administrator may lengthen it
-        and (after.nodes == before.nodes or (0 < after.nodes < before.nodes and not before.extra))
+        and (after.nodes == before.nodes or (0 < after.nodes < before.nodes and can_shrink))
         and (after.max_nodes, after.segment) == (before.max_nodes, before.segment)
     )
 

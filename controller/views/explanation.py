@@ -116,7 +116,7 @@ def _next_step(run: Run, now: float) -> tuple[str, bool]:
         if run.submission.is_held_by_person:
             return f"nothing, until its job is released, as by scontrol release {run.job_id}", False
         if reasons.never_starts(run.submission.reason):
-            return "nothing: it can never start; edit the spec and apply it, and ctl replaces the queued job", False
+            return "nothing: it can never start; edit the spec and apply it, and ctl changes the queued job", False
         return "it starts when the scheduler has room for it", False
     return _while_running(run, attempt, now), False
 

@@ -1,5 +1,6 @@
 """Restarts in seconds, edits in the queue, and runs that take what the cluster can give."""
 
+import re
 import shutil
 import sys
 import time
@@ -248,6 +249,46 @@ def test_a_range_of_nodes_tells_the_program_what_was_granted(on_slurm, cluster, 
     assert (
         on_slurm.ctl("logs", "a", "--rank", 2).stdout == "3 3\n" and "3 nodes" in on_slurm.ctl("describe", "a").stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("launcher", "resources", "granted"),
+    [
+        ("srun", {"tasksPerNode": 1}, "4 4 1(x4)"),
+        ("srun", {"gpusPerNode": 2, "cpusPerTask": 3}, "4 8 6(x4)"),
+        ("once", {"cpusPerTask": 3}, "4 1 3(x4)"),
+    ],
+)
+def test_a_range_gets_more_nodes_than_its_least_would_have_tasks(on_slurm, launcher, resources, granted):
+    command = "echo ${{ nodes }} ${{ worldSize }} $SLURM_JOB_CPUS_PER_NODE"
+    on_slurm.job("a", command=command, launcher=launcher, resources={"nodes": {"min": 1, "max": 4}, **resources})
+    on_slurm.apply("--wait")
+    assert on_slurm.ctl("logs", "a").stdout == f"{granted}\n"
+
+
+def test_a_range_that_slurm_will_cut_short_is_warned_of(on_slurm):
+    on_slurm.job(
+        "a", command="srun true; echo ${{ nodes }}", resources={"nodes": {"min": 1, "max": 4}, "tasksPerNode": 2}
+    )
+    assert "Slurm will grant at most 2 of the 4 nodes" in on_slurm.apply("--wait").stderr
+    assert on_slurm.ctl("logs", "a").stdout == "2\n"
+
+
+def test_fewer_nodes_reach_a_waiting_job_as_they_would_a_new_one(on_slurm, cluster):
+    def write(nodes, least):
+        command = "echo ${{ nodes }} ${SLURM_NTASKS-unset}"
+        on_slurm.job("fixed", command=command, resources={"nodes": nodes})
+        on_slurm.job("range", command=command, resources={"nodes": {"min": least, "max": 4}})
+
+    cluster.run("sbatch", "-N2", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600")
+    on_slurm.until(lambda: cluster.queue("%T") == ["RUNNING"])
+    write(4, 3)
+    on_slurm.apply()
+    write(2, 1)
+    said = on_slurm.ctl("diff", "specs", code=1).stdout
+    assert re.search("job/fixed .* keeps its place", said) and re.search("job/range .* loses its place", said)
+    on_slurm.apply("--wait")
+    assert [on_slurm.ctl("logs", name).stdout for name in ("fixed", "range")] == ["2 unset\n"] * 2
 
 
 @pytest.mark.parametrize("project", ["on_slurm", "on_rest"])

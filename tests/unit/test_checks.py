@@ -46,6 +46,8 @@ X = "template: {command: 'run ${{ params.x }}'}"
         ("command: x, slurm: {mpi: pmix}", "does nothing under launcher: once"),
         ("command: x, resources: {memory: 1G, memoryPerGpu: 1G}", "cannot go with memory"),
         ("command: x, resources: {time: 1m}, checkpoint: {lead: 2m}", "must be shorter than resources.time"),
+        ("command: x, resources: {nodes: 2-4}", "must be a number, or {min: A, max: B}"),
+        ("command: x, resources: {nodes: [2, 4]}", "must be a number, or {min: A, max: B}"),
         ("command: train, checkpoint: {path: c, resumeArgs: [-r]}", 'put "$@" in the script'),
         ("command: x, checkpoint: {path: 'c${{ attempt }}'}", "is not known yet"),
         ("command: x, retain: {checkpoints: 1}", "from 2 up"),

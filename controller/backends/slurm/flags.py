@@ -26,6 +26,7 @@ def request_arguments(request: Request) -> list[str]:
         "nodes": node_range(request),
         "ntasks-per-node": request.tasks_per_node,
         "cpus-per-task": request.cpus_per_task,
+        "mincpus": request.min_cpus,
         "gres" if request.gpu_option == "gres" else "gpus-per-node": gpus(request)
         and f"{'gpu:' * (request.gpu_option == 'gres')}{gpus(request)}",
         "mem": "" if memory is None else format_memory(memory) if memory else "0",
@@ -57,7 +58,7 @@ def update_arguments(request: Request) -> list[str]:
         "Partition": request.partition,
         "QOS": request.qos,
         "Account": request.account,
-        "NumTasks": is_fixed and request.nodes * (request.tasks_per_node or 1),
+        "NumTasks": is_fixed and request.nodes * request.tasks_per_node,
         "NumCPUs": is_fixed and request.nodes * request.cpus_per_node,
         "NumNodes": is_fixed and f"{request.nodes}-{request.nodes}",
     }

@@ -259,9 +259,10 @@ FILE_NAME = matching(
 
 
 def _nodes(value: Any) -> Any:
-    if not isinstance(value, dict) or is_as_typed(value):
+    is_range = isinstance(value, list | dict) and not is_as_typed(value)
+    if not is_range and not re.fullmatch(r" *[0-9]+ *- *[0-9]+ *", as_text(value)):
         return _or_placeholder(_whole(1))(value)
-    if value.keys() != {"min", "max"}:
+    if not isinstance(value, dict) or value.keys() != {"min", "max"}:
         raise ValueError("must be a number, or {min: A, max: B}")
     low, high = (int(_whole(1)(value[end])) for end in ("min", "max"))
     if low > high:
