@@ -27,14 +27,14 @@ def eligible_time(cluster, job):
 
 
 @usual_hold
-@pytest.mark.parametrize(("delay", "is_short"), [("60s", True), ("site", False)])
-def test_a_runner_shortens_the_hold_with_no_controller(on_slurm, cluster, delay, is_short):
+@pytest.mark.parametrize(("delay", "least", "most"), [("60s", 1, 60), ("site", 120, 180), ("10m", 540, 600)])
+def test_a_runner_sets_the_hold_with_no_controller(on_slurm, cluster, delay, least, most):
     # Slurm holds a job afresh if its nodes take longer than the delay to clean up, as they can on a busy machine.
     on_slurm.resumable("train", slurm={"partition": "patient"}, restart={"requeueDelay": delay})
     on_slurm.apply()
     on_slurm.started("train")
     cluster.preempt()
-    assert (on_slurm.until(lambda: hold(cluster, on_slurm.stored("train").job_id)) <= 60) == is_short
+    assert least <= on_slurm.until(lambda: hold(cluster, on_slurm.stored("train").job_id)) <= most
 
 
 @usual_hold

@@ -48,6 +48,7 @@ X = "template: {command: 'run ${{ params.x }}'}"
         ("command: x, resources: {time: 1m}, checkpoint: {lead: 2m}", "must be shorter than resources.time"),
         ("command: x, resources: {nodes: 2-4}", "must be a number, or {min: A, max: B}"),
         ("command: x, resources: {nodes: [2, 4]}", "must be a number, or {min: A, max: B}"),
+        ("command: x, restart: {requeueDelay: 2d}", "must be at most 1d"),
         ("command: train, checkpoint: {path: c, resumeArgs: [-r]}", 'put "$@" in the script'),
         ("command: x, checkpoint: {path: 'c${{ attempt }}'}", "is not known yet"),
         ("command: x, retain: {checkpoints: 1}", "from 2 up"),

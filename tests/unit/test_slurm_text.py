@@ -119,4 +119,4 @@ def test_a_runner_never_requeues_what_may_have_been_cancelled(view, end_notice, 
     ],
 )
 def test_the_start_of_a_requeued_job(row, now, start):
-    assert requeue_hold.earlier_start(row, 5, now=now) == (start and f"1970-01-01T{start}")
+    assert requeue_hold.next_start(row, 5, now=now) == (start and f"1970-01-01T{start}")

@@ -96,7 +96,7 @@ class SlurmCommands(Backend):
                 await self.ask("squeue", "--me", "--all", "--states=PENDING", "--noheader", columns)
             ).splitlines():
                 job, _, row = line.partition("|")
-                if job in delays and (start := requeue_hold.earlier_start(row, delays[job], auth_info)):
+                if job in delays and (start := requeue_hold.next_start(row, delays[job], auth_info)):
                     await self.ask("scontrol", "update", f"JobId={job}", f"StartTime={start}")
 
     async def largest_array(self) -> int:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from controller.model import units
 from controller.model.errors import suggestion
 from controller.model.spec.fields import Block, Kind
-from controller.protocol.requeue_hold import SHORTEST_DELAY
+from controller.protocol.requeue_hold import LONGEST_DELAY, SHORTEST_DELAY
 from controller.protocol.values import PLACEHOLDER, is_as_typed, text, typed
 
 T = TypeVar("T")
@@ -279,6 +279,8 @@ def _requeue_delay(value: Any) -> str:
         return "site"
     if units.parse_duration(as_text(value)) < SHORTEST_DELAY:
         raise ValueError(f"must be at least {SHORTEST_DELAY}s, in which nodes revoke the job's old credential; or site")
+    if units.parse_duration(as_text(value)) > LONGEST_DELAY:
+        raise ValueError(f"must be at most {units.format_duration(LONGEST_DELAY)}")
     return _duration(value)
 
 

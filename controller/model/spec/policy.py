@@ -89,8 +89,8 @@ class Restart(Block):
     )
     requeue_delay = Field(
         k.REQUEUE_DELAY,
-        "How long a requeued job waits, where the site lets its owner say. Default: `5s`. `site` leaves Slurm's "
-        "two minutes.",
+        "How long a requeued job waits, from `2s` to `1d`, where the site lets its owner say. Default: `5s`. "
+        "`site` leaves Slurm's two minutes, as a node failure does.",
         default="5s",
     )
     in_place = Field(

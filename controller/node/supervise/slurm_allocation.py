@@ -119,7 +119,7 @@ class SlurmAllocation(Allocation):
         with contextlib.suppress(OSError):  # where the site refuses, the job only waits as long as any other
             row = slurm_job.row(self._exact_id, requeue_hold.COLUMNS)
             auth_info, now = slurm_conf.settings().get("authinfo", ""), slurm_job.controller_time()
-            if start := requeue_hold.earlier_start(row, delay, auth_info, now):
+            if start := requeue_hold.next_start(row, delay, auth_info, now):
                 slurm_job.call("scontrol", "update", f"JobId={self.job_id}", f"StartTime={start}")
 
     def _view(self, patience: float) -> Optional[JobView]:
