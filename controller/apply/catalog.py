@@ -14,7 +14,7 @@ from controller.manifests.extending import inherited
 from controller.manifests.job_checks import Findings, check_job, check_notify
 from controller.manifests.problems import Path, Problem
 from controller.manifests.sweep_checks import check_size, check_sweep, sample_points
-from controller.model import profiles, resolve
+from controller.model import profiles
 from controller.model.definition import Definition, Origin, Profile, Template
 from controller.model.errors import CtlError, Refused
 from controller.model.run import Run
@@ -22,7 +22,6 @@ from controller.model.spec.job import JobSpec
 from controller.model.spec.profile import ProfileSpec
 from controller.model.spec.sweep import SweepSpec
 from controller.model.sweep import LONGEST_SWEEP_NAME, Sweep
-from controller.model.user import user_name
 from controller.protocol.codec import Doc
 from controller.protocol.files import absolute
 from controller.protocol.values import placeholders
@@ -85,14 +84,15 @@ class Catalog:
         """Return the new definition of a Job that this apply does not name, but changes through a Profile."""
         with _blaming(f"job/{name}"):
             new = self.builder.define(old.written, old.labels, EnvironmentChoices.of(old), old.target, **old.ancestry)
-        _insist(f"job/{name}", check_job(new.spec, inherited=new.origins))
+        _insist(f"job/{name}", check_job(new))
         return new
 
     def redefine_sweep(self, sweep: Sweep) -> SweepDefinitions:
         who, choices = f"sweep/{sweep.name}", EnvironmentChoices.of(sweep.trial)
         with _blaming(who):
             trial = self.builder.define(sweep.trial.written, {}, choices)
-        _insist(who, check_job(trial.spec, sample_points(sweep.spec, trial.spec), trial.origins))
+        _insist(who, check_job(trial, sample_points(sweep.spec, trial.spec)))
+        _insist(who, check_pool(sweep.spec, trial))
         parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices, sweep.trial.ancestry)
         _insist(who, check_notify(parts.notify))
         return parts
@@ -124,7 +124,7 @@ class Catalog:
             written, entry.manifest.labels, entry.choices, old.definition.target if old else None, **_ancestry(entry)
         )
         self.jobs[entry.name] = definition
-        if not self._report(self.problems, entry, check_job(definition.spec, inherited=definition.origins), definition):
+        if not self._report(self.problems, entry, check_job(definition), definition):
             self._report(self.machine_problems, entry, self._machine_problems(entry, definition, {}), definition)
 
     def _check_sweep(self, entry: Entry) -> None:
@@ -138,9 +138,7 @@ class Catalog:
         trial = self.builder.define(spec.template, {}, entry.choices)
         points = sample_points(spec, trial.spec)
         overridden = [{**points[0], **(spec.promote.params if spec.promote else {})}]
-        faults = self._report(
-            self.problems, entry, check_job(trial.spec, points + overridden, trial.origins), trial, inside
-        )
+        faults = self._report(self.problems, entry, check_job(trial, points + overridden), trial, inside)
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
         faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
@@ -153,8 +151,6 @@ class Catalog:
     def _machine_problems(self, entry: Entry, definition: Definition, point: Doc) -> Findings:
         yield from self.builder.machine_problems(definition)
         spec, project = definition.spec, entry.origin.project
-        if definition.max_gpus and (gpus := resolve.request(spec, point, user_name()).most_gpus) > definition.max_gpus:
-            yield ("resources",), f"needs {gpus} GPUs, and the Profile's maxGpus is {definition.max_gpus}"
         yield from _misplaced_script(spec, entry.origin)
         for name, secret in spec.secrets.items():
             if not os.access(absolute(secret.file, project), os.R_OK):

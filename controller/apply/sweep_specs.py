@@ -82,6 +82,8 @@ def check_pool(spec: SweepSpec, trial: Definition) -> Findings:
     ):
         if needs > has:
             yield ("pool", field), f"is {has}, but a trial needs {needs}, so it could never start"
+    if 0 < trial.max_gpus < nodes * gpus:
+        yield ("pool",), f"asks for {nodes * gpus} GPUs, and the Profile's maxGpus is {trial.max_gpus}"
     for path, name in placeholders(pool.data):
         yield ("pool", *path), f"is shared by all trials, so it cannot use {name}"
     shared = {"slurm": trial.spec.slurm.data, "resources": {"gpuType": trial.spec.resources.gpu_type}}

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from controller.manifests.problems import Path
 from controller.model import resolve
+from controller.model.definition import Definition
 from controller.model.errors import suggestion
 from controller.model.spec.fields import Stage
 from controller.model.spec.job import JobSpec
@@ -49,21 +50,22 @@ _OWNED = {
 }
 
 
-def check_job(spec: JobSpec, points: Sequence[Doc] = ({},), inherited: Container[str] = ()) -> Findings:
+def check_job(definition: Definition, points: Sequence[Doc] = ({},)) -> Findings:
     """Yield what is wrong with a Job.
 
     `points` are a sweep's; between them they must hold every value that each param takes.
     """
+    spec = definition.spec
     yield from _program(spec)
     yield from _policy(spec)
-    yield from (each for each in _idle_fields(spec) if ".".join(map(str, each[0])) not in inherited)
+    yield from (each for each in _idle_fields(spec) if ".".join(map(str, each[0])) not in definition.origins)
     yield from _owned_flags(spec)
     shapes = {tuple(sorted(param_values({**spec.params, **point}))): point for point in points}
     unknown = [finding for names in shapes for finding in _placeholders(spec, names)]
     yield from unknown
     if not unknown:
         yield from _scripts(spec, points)
-        yield from _resources(spec, points)
+        yield from _resources(spec, points, definition.max_gpus)
         yield from _total_steps(spec, points)
 
 
@@ -148,10 +150,7 @@ def _policy(spec: JobSpec) -> Findings:
     if spec.liveness and not spec.liveness.silent_for:
         yield ("liveness", "silentFor"), "is required, and must be more than zero"
     yield from check_notify(spec.notify)
-    if spec.restart.memory and (
-        not spec.resources.memory_fields
-        or "${{" in repr([spec.resources.data[each.key] for each in spec.resources.memory_fields])
-    ):
+    if spec.restart.memory and not _has_plain_memory(spec):
         yield (
             ("restart", "memory"),
             "needs a plain amount in resources.memory, memoryPerGpu or memoryPerCpu to start from",
@@ -159,6 +158,12 @@ def _policy(spec: JobSpec) -> Findings:
     for at, rule in enumerate(spec.restart.rules):
         if bool(rule.exit_codes) == bool(rule.log_matches):
             yield ("restart", "rules", at), "needs either exitCodes or logMatches"
+
+
+def _has_plain_memory(spec: JobSpec) -> bool:
+    """Return whether the amounts that `restart.memory` starts from and ends at are given, with no placeholder."""
+    amounts = [spec.resources.data[each.key] for each in spec.resources.memory_fields]
+    return bool(amounts) and "${{" not in repr([amounts, spec.restart.memory and spec.restart.memory.data])
 
 
 def check_notify(notify: Notify | None) -> Findings:
@@ -171,6 +176,8 @@ def _idle_fields(spec: JobSpec) -> Findings:
     checkpoint, needs_path = spec.checkpoint or Checkpoint({}), "needs checkpoint.path, to say what a checkpoint is"
     if spec.budget.gpu_hours and not spec.resources.gives(Resources.gpus_per_node):
         yield ("budget", "gpuHours"), "needs resources.gpusPerNode, by which GPU-hours are counted"
+    if spec.restart.memory and _has_plain_memory(spec) and len(resolve.memory_amounts(spec)) < 2:
+        yield ("restart", "memory", "max"), f"must be more than resources.{spec.resources.memory_fields[0].key}"
     if not checkpoint.path:
         needy = (
             Checkpoint.complete_when,
@@ -268,7 +275,7 @@ def _scripts(spec: JobSpec, points: Sequence[Doc]) -> Findings:
                 break
 
 
-def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
+def _resources(spec: JobSpec, points: Sequence[Doc], max_gpus: int) -> Findings:
     kinds = [field.key for field in spec.resources.memory_fields]
     if len(kinds) > 1:
         yield ("resources", kinds[1]), f"cannot go with {kinds[0]}; keep one"
@@ -281,7 +288,10 @@ def _resources(spec: JobSpec, points: Sequence[Doc]) -> Findings:
         if request.min_time and not request.min_time <= request.time:
             yield ("resources", "minTime"), "needs resources.time, and must not be longer"
         if spec.checkpoint and 0 < (request.min_time or request.time) <= (spec.checkpoint.lead or 0):
-            yield ("checkpoint", "lead"), "must be shorter than resources.time, or the program is warned as it starts"
+            limit = "resources.minTime" if request.min_time else "resources.time"
+            yield ("checkpoint", "lead"), f"must be shorter than {limit}, or the program is warned as it starts"
+        if 0 < max_gpus < request.most_gpus:
+            yield ("resources",), f"asks for {request.most_gpus} GPUs, and the Profile's maxGpus is {max_gpus}"
 
 
 def _total_steps(spec: JobSpec, points: Sequence[Doc]) -> Findings:

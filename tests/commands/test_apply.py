@@ -409,3 +409,29 @@ def test_a_pushed_spec_may_take_its_code_from_a_clone(local, tmp_path):
     local.git("push", tmp_path / "remote.git", "main")
     local.ctl("wait")
     assert local.ctl("logs", "a").stdout == "from the clone\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("job", {"command": "true", "resources": {"nodes": {"min": 1, "max": 2}, "gpusPerNode": 2}}),
+        (
+            "sweep",
+            {"template": {"command": "true", "resources": {"gpusPerNode": "${{ params.x }}"}}, "grid": {"x": [1, 4]}},
+        ),
+        ("sweep", {"template": {"command": "echo ${{ params.x }}"}, "grid": {"x": [1]}, "pool": {"gpusPerNode": 4}}),
+    ],
+)
+def test_work_that_max_gpus_would_hold_for_ever_is_refused(local, kind, spec):
+    complaint = "asks for 4 GPUs, and the Profile's maxGpus is 3"
+    getattr(local, kind)("big", suspend=True, **spec)
+    local.apply()
+    profile = local.profile("default", maxGpus=3)
+    assert complaint in local.ctl("validate", "specs", code=1).stderr
+    assert complaint in local.ctl("apply", profile, code=1).stderr
+
+
+def test_a_profiles_memory_growth_may_end_below_what_one_job_asks_for(local):
+    local.profile("default", defaults={"restart": {"memory": {"max": "8G"}}})
+    local.job("big", command="true", resources={"memory": "16G"})
+    assert "job/big is valid" in local.ctl("validate", "specs").stdout

@@ -78,7 +78,10 @@ class Restart(Block):
         k.RESTARTS, "Restarts after a non-zero exit, running out of memory, or a hang. Default: 0.", default=0
     )
     backoff = Field(
-        k.DURATION, "The wait after a failure. It doubles, while it is under 10 minutes. Default: `10s`.", default="10s"
+        k.DURATION,
+        "The wait after a failure. It doubles, up to 10 minutes, with each one in a row that saved no checkpoint. "
+        "Default: `10s`.",
+        default="10s",
     )
     rules = Field(k.list_of(k.block(Rule)), "For errors. The first that matches wins.")
     via = Field(
@@ -102,7 +105,9 @@ class Restart(Block):
 
 
 class Liveness(Block):
-    silent_for = Field(k.DURATION, "No new output for this long is a hang, which is charged to `restart.errors`.")
+    silent_for = Field(
+        k.DURATION, "Required. No new output for this long is a hang, which is charged to `restart.errors`."
+    )
     startup_grace = Field(k.DURATION, "No hang is declared this soon after an attempt starts.")
     lead = Field(
         k.optional(k.DURATION),

@@ -29,6 +29,8 @@ class ProfileSpec(Block):
     storage = Field(k.one_or_more(k.TEXT), "Where runs go: the first that can be used. Default: the state folder.")
     backend = Field(k.one_of("slurm", "local", "rest"), "`$CTL_BACKEND` outranks it.")
     rest = Field(k.block(Rest), "How to reach slurmrestd.")
-    max_gpus = Field(k.POSITIVE, "The most GPUs that this workspace has queued or running at once.")
+    max_gpus = Field(
+        k.POSITIVE, "The most GPUs that this workspace has queued or running at once. A range counts as its `max`."
+    )
     defaults = Field(k.block(Defaults), "Any field of a Job but `command`, `python`, `profile`, `after` and `suspend`.")
     notify = Field(k.optional(k.block(Notify)), "For every Job and Sweep under this Profile.")
