@@ -9,6 +9,8 @@ from .phases import Phase, Reason
 from .records import ERRORS, LOSSES, TIMEOUTS, Attempt, Outcome
 
 LONGEST_BACKOFF = 600.0
+LONGEST_WAIT_IN_PLACE = 60.0  # beyond that, the nodes are better given back
+FAILURES_TO_BLAME_A_NODE = 3
 
 
 class Verdict(NamedTuple):
@@ -69,6 +71,21 @@ def backoff(attempts: Sequence[Attempt], policy: Policy, false_starts: int = 0) 
 
 def longest_backoff(policy: Policy) -> float:
     return max(LONGEST_BACKOFF, policy.backoff)
+
+
+def may_leave_after_errors(policy: Policy) -> bool:
+    """Return whether errors that the policy restarts could add up to a long backoff, or to a node being blamed.
+
+    A runner then gives its allocation back, and only a controller can continue the run.
+    """
+    restarting = [rule for rule in policy.rules if rule.action == "Restart"]
+    limits = (policy.errors, policy.node_failures if restarting else 0)
+    most = sum(FAILURES_TO_BLAME_A_NODE if limit is None else limit for limit in limits)
+    return most > 0 and (
+        most >= FAILURES_TO_BLAME_A_NODE
+        or policy.backoff * 2 ** (most - 1) > LONGEST_WAIT_IN_PLACE
+        or any(rule.avoid_node for rule in restarting)
+    )
 
 
 def verdict(attempts: Sequence[Attempt], policy: Policy) -> Optional[Verdict]:

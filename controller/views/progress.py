@@ -8,6 +8,7 @@ from controller.model import resolve
 from controller.model.run import Run
 from controller.model.sweep import Sweep, pool_name, promoted_name
 from controller.plan.reasons import never_starts
+from controller.protocol.budget import may_leave_after_errors
 from controller.protocol.phases import BLOCKED_BY_DEPENDENCY, OVER, Phase, Reason
 from controller.reconcile.driver import Driver
 from controller.store.store import Store
@@ -90,6 +91,9 @@ class Progress:
             "take up its edit": isinstance(work, Run) and work.awaits_edit and work.phase is Phase.RUNNING,
             "start again once it has stopped": work.reason == Reason.STOPPING and not work.suspended,
             "restart after an error": restarts_errors and not policy.in_place,
+            "restart after errors that blame a node or back off for over a minute": (
+                policy.in_place and may_leave_after_errors(policy)
+            ),
             "ask for more memory": policy.memory_increases,
             "keep to its budget": sweep and sweep.spec.budget.gpu_hours,
             "restart after an interruption": not policy.requeue,

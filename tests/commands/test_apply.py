@@ -435,3 +435,10 @@ def test_a_profiles_memory_growth_may_end_below_what_one_job_asks_for(local):
     local.profile("default", defaults={"restart": {"memory": {"max": "8G"}}})
     local.job("big", command="true", resources={"memory": "16G"})
     assert "job/big is valid" in local.ctl("validate", "specs").stdout
+
+
+def test_a_job_whose_errors_may_need_a_controller_is_named(local):
+    for name, errors in (("few", 2), ("many", 6)):
+        local.resumable(name, restart={"errors": errors})
+    said = local.apply().stderr
+    assert "job/many needs a controller to restart after errors that blame a node" in said and "job/few" not in said

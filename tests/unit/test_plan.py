@@ -7,10 +7,12 @@ from controller.model.definition import RunContext, Target, define
 from controller.model.queue import QueueEntry
 from controller.model.run import Run, Submission
 from controller.model.spec.job import JobSpec
+from controller.node.supervise import next_step
 from controller.node.supervise.claim import ClaimDecision, decide_claim
 from controller.plan import nodes, restarts
 from controller.plan.observation import Cancel, Observation, Prerequisites, Records, Revoke, UntrackedJob
 from controller.plan.runs import is_quiet, plan
+from controller.protocol import budget
 from controller.protocol.codec import decode, encode
 from controller.protocol.order import Entry, Policy
 from controller.protocol.phases import Phase
@@ -289,3 +291,15 @@ def test_a_job_that_slurm_keeps_running_after_its_success_is_cancelled():
 def test_a_task_that_left_its_array_while_nobody_looked_is_not_taken_for_cancelled():
     run = step(submitted("PENDING"), 0, array_known=True, was_watched=False).run
     assert step(run, 30, array_known=True).run.phase is Phase.PENDING
+
+
+@pytest.mark.parametrize("errors", [0, 1, 2, 3, "unlimited"])
+@pytest.mark.parametrize("backoff", ["10s", "31s", "90s"])
+def test_apply_foresees_when_errors_will_leave_a_run_to_the_controller(errors, backoff):
+    policy = resolve.policy(submitted(restart={"errors": errors, "backoff": backoff}).definition)
+    crashes = [attempt(number, Outcome.ERROR, failed_node="n1") for number in range(1, 6)]
+    histories = [crashes[:count] for count in range(1, 6) if not budget.verdict(crashes[:count], policy)]
+    steps = {
+        next_step.decide(each, Entry("a-1", "a"), policy, may_requeue=True, seconds_left=1e6) for each in histories
+    }
+    assert budget.may_leave_after_errors(policy) == (next_step.NextStep.EXIT in steps)

@@ -8,7 +8,6 @@ from ...protocol.order import Entry, Policy
 from ...protocol.records import ERRORS, TIMEOUTS, Attempt, Outcome
 from .claim import history
 
-_LONGEST_WAIT_IN_PLACE = 60.0  # beyond that, the nodes are better given back
 _EARLY_SECONDS = 300.0
 
 
@@ -39,7 +38,7 @@ def decide(
     if not policy.in_place or ended.outcome not in ERRORS or needs_more_memory or _is_node_at_fault(counted):
         return NextStep.EXIT
     wait = budget.backoff(counted, policy)
-    if wait > _LONGEST_WAIT_IN_PLACE:
+    if wait > budget.LONGEST_WAIT_IN_PLACE:
         return NextStep.EXIT
     return NextStep.RESTART_IN_PLACE if may_requeue and seconds_left > wait + policy.lead() else requeue
 
@@ -51,7 +50,7 @@ def _is_node_at_fault(attempts: Sequence[Attempt]) -> bool:
     """
     early = [
         each.failed_node
-        for each in attempts[-3:]
+        for each in attempts[-budget.FAILURES_TO_BLAME_A_NODE :]
         if each.outcome in ERRORS and not each.progressed and (each.end_time or 0) - each.start_time < _EARLY_SECONDS
     ]
-    return attempts[-1].avoid_node or (len(early) == 3 and len(set(early)) == 1)
+    return attempts[-1].avoid_node or (len(early) == budget.FAILURES_TO_BLAME_A_NODE and len(set(early)) == 1)
