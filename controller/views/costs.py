@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controller.model.run import Run
 from controller.model.units import format_duration, format_memory
 from controller.protocol.budget import out_of_memory
-from controller.protocol.phases import OVER, Phase
+from controller.protocol.phases import OVER, Phase, Reason
 from controller.protocol.records import Attempt, Outcome
 
 _LONG_ENOUGH_TO_JUDGE = 120.0
@@ -33,7 +33,7 @@ def timeline(run: Run, now: float) -> Iterator[Span]:
         )
         last = attempt
     if run.phase not in OVER and not run.open_attempt:
-        yield Span("suspended" if run.phase is Phase.SUSPENDED else "queueing", moment, max(moment, now))
+        yield from _present_wait(run, last, moment, max(moment, now))
 
 
 def time_split(run: Run, now: float) -> dict[str, float]:
@@ -93,14 +93,24 @@ def _wait(before: Attempt | None, attempt: Attempt, since: float) -> Iterator[Sp
         yield Span("queueing", since, start)
         return
     queued = max(since, start - (attempt.queue_seconds or 0))
-    is_new_job = attempt.token != before.token
-    kind = (
-        "failed"
-        if attempt.epoch >= before.number
-        else "suspended"
-        if is_new_job and before.outcome is Outcome.STOPPED
-        else "restarting"
-    )
-    if kind == "failed" and before.outcome is Outcome.SUCCEEDED:  # and then continued with --keep-run
-        kind = "suspended"
+    kind = _kind_of_wait(before, attempt.epoch, attempt.token)
     yield from (Span(kind, since, queued), Span("queueing", queued, start))
+
+
+def _present_wait(run: Run, before: Attempt | None, since: float, now: float) -> Iterator[Span]:
+    """Yield the wait that is under way. How much of it was Slurm's hold is known only once the job has started."""
+    own = run.submission
+    if run.phase is Phase.SUSPENDED or before is None:
+        yield Span("suspended" if run.phase is Phase.SUSPENDED else "queueing", since, now)
+        return
+    awaits_nodes = run.phase is Phase.QUEUED and run.reason not in (Reason.RESTARTING, "BeginTime")
+    queued = min(max(since, own.time), now) if own and awaits_nodes else now
+    kind = _kind_of_wait(before, run.epoch, own.token if own else "")
+    yield from (Span(kind, since, queued), Span("queueing", queued, now))
+
+
+def _kind_of_wait(before: Attempt, epoch: int, token: str) -> str:
+    """Return why a run stood still after an attempt, given the epoch and the token of what came next."""
+    if epoch >= before.number:  # it was retried, or continued with --keep-run
+        return "suspended" if before.outcome is Outcome.SUCCEEDED else "failed"
+    return "suspended" if token != before.token and before.outcome is Outcome.STOPPED else "restarting"

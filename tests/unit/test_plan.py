@@ -18,6 +18,7 @@ from controller.protocol.order import Entry, Policy
 from controller.protocol.phases import Phase
 from controller.protocol.records import Attempt, Outcome
 from controller.reconcile.observe import Queue
+from controller.views import costs
 
 SLURM = Target("slurm")
 
@@ -303,3 +304,20 @@ def test_apply_foresees_when_errors_will_leave_a_run_to_the_controller(errors, b
         next_step.decide(each, Entry("a-1", "a"), policy, may_requeue=True, seconds_left=1e6) for each in histories
     }
     assert budget.may_leave_after_errors(policy) == (next_step.NextStep.EXIT in steps)
+
+
+@pytest.mark.parametrize(
+    ("ended", "seen", "kind"),
+    [
+        (attempt(1, Outcome.PREEMPTED), {"state": "PENDING", "restarts": 1, "reason": "BeginTime"}, "restarting"),
+        (attempt(1, Outcome.PREEMPTED), {"state": "PENDING", "restarts": 1, "reason": "Resources"}, "queueing"),
+        (attempt(1, Outcome.PREEMPTED), {"state": "COMPLETING"}, "restarting"),
+        (attempt(1, Outcome.ERROR, restarts_in_place=True), {"state": "RUNNING"}, "restarting"),
+        (attempt(1, Outcome.ERROR), {"state": "FAILED"}, "restarting"),
+    ],
+)
+def test_a_wait_that_is_under_way_counts_as_what_it_is(ended, seen, kind):
+    run = step(submitted(restart={"errors": 1}), 6, ended._replace(start_time=1), **seen).run
+    assert costs.time_split(run, 65) == {"training": 4, "redone": 0, "restarting": 0, "queueing": 1} | {
+        kind: 60 + (kind == "queueing")
+    }
