@@ -39,6 +39,7 @@ def wait(words: tuple[str, ...], selector: str, timeout: float | None) -> int:
     """Wait for Jobs and Sweeps to succeed, all of them if none is named.
 
     With no service, this reconciles meanwhile. Exits 0 on success, and 1 at the first failure or the timeout.
+    Suspended work, such as that whose budget is spent, is waited for until it is resumed.
     """
     client = open_client()
     work = client.selector.select(words, selector).work
