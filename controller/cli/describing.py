@@ -106,7 +106,7 @@ def _attempt_rows(run: Run) -> Iterator[list[object]]:
 
 def _sweep(client: LocalClient, sweep: Sweep) -> Iterator[str]:
     search = sweep.spec.search
-    goal = sweep.spec.objective
+    goal, budget = sweep.spec.objective, sweep.spec.budget.gpu_hours
     yield from _facts(
         {
             "Name": reference(sweep),
@@ -118,6 +118,7 @@ def _sweep(client: LocalClient, sweep: Sweep) -> Iterator[str]:
             "Search": _pairs(search.without(Search.space).replace(method=search.method).data),
             "Objective": goal and f"{goal.goal} {goal.metric or goal.log_matches}",
             "Best": sweep.best and f"{sweep.best.value:g}, from {sweep.best.name} ({_pairs(sweep.best.params)})",
+            "GPU-hours": budget and f"{client.explainer.gpu_hours(sweep):.2f} used, of {budget:g}",
             "Spec": sweep.origin.file,
         }
     )

@@ -14,6 +14,7 @@ from controller.plan.ranking import Group
 from controller.plan.status import Status
 from controller.protocol.codec import Doc
 from controller.protocol.phases import OVER, WAITING_FOR_DEPENDENCY, Phase, Reason
+from controller.protocol.records import Attempt
 
 FIRST_TRIALS = 5  # if this many fail before any succeeds, the fault is the template's
 _WINDOW = 4  # trials at a time, for a search that learns from results and has no maxParallel
@@ -29,6 +30,12 @@ class Members(NamedTuple):
         trials = sorted((run for run in runs if run.role is Role.TRIAL), key=lambda run: run.position)
         others = {run.role: run for run in runs if run.role is not Role.TRIAL}
         return cls(trials, others.get(Role.POOL), others.get(Role.PROMOTED))
+
+    @property
+    def paid_attempts(self) -> list[Attempt]:
+        """The attempts that count against the sweep's budget. A pool pays for its trials."""
+        paying = filter(None, (*([self.pool] if self.pool else self.trials), self.promoted))
+        return [attempt for run in paying for attempt in run.attempts]
 
 
 def is_adaptive(sweep: Sweep) -> bool:
@@ -125,8 +132,7 @@ def budget_seconds(sweep: Sweep, members: Members, now: float) -> float:
     """Return how long the sweep's budget lasts at the present rate: 0 once it is spent, and for ever with none."""
     if not sweep.spec.budget.gpu_hours:
         return math.inf
-    paying = filter(None, (*([members.pool] if members.pool else members.trials), members.promoted))
-    attempts = [attempt for run in paying for attempt in run.attempts]
+    attempts = members.paid_attempts
     left = sweep.spec.budget.gpu_hours - sum(attempt.gpu_hours(now) for attempt in attempts)
     gpus = sum(attempt.gpus for attempt in attempts if attempt.outcome is None)
     return 0 if left <= 0 else 3600 * left / gpus if gpus else math.inf

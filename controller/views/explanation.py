@@ -9,6 +9,7 @@ from controller.model.sweep import Sweep
 from controller.model.units import format_age
 from controller.plan import nodes, reasons
 from controller.plan.retention import collect_at
+from controller.plan.sweeps import Members
 from controller.protocol import files
 from controller.protocol.budget import Budget, budgets
 from controller.protocol.phases import BLOCKED_BY_DEPENDENCY, OVER, Phase, Reason
@@ -68,6 +69,11 @@ class Explainer:
             granted=list(costs.granted(run)),
             waste=list(costs.waste(run, now)),
         )
+
+    def gpu_hours(self, sweep: Sweep) -> float:
+        """Return how much of its budget a sweep has spent."""
+        now, members = self._store.workspace.now(), Members.of(self._store.runs.of_sweep(sweep.name))
+        return sum(attempt.gpu_hours(now) for attempt in members.paid_attempts)
 
     def predecessors(self, work: Run | Sweep) -> list[str]:
         """Return what it comes after or follows, each as `job/NAME` or `sweep/NAME`."""

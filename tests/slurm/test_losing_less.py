@@ -330,6 +330,7 @@ def test_a_sweeps_budget_and_a_profiles_most_gpus(on_slurm, cluster):
     assert len(cluster.queue()) == 2 and on_slurm.trials("s")[2].reason == "MaxGpus"
     on_slurm.serve()
     assert on_slurm.until_phase("s", "Suspended")["reason"] == "BudgetSpent"
+    assert float(re.search(r"GPU-hours: +(\S+) used, of 0.04", on_slurm.ctl("describe", "s").stdout)[1]) >= 0.04
     on_slurm.sweep("s", budget={"gpuHours": 10}, **sweep)
     on_slurm.apply()
     on_slurm.finish()
