@@ -88,8 +88,8 @@ def likely_mistakes(spec: JobSpec) -> Iterator[str]:
         )
     if spec.effective_launcher == "once" and 0 < (most := placed.nodes.min * placed.tasks_per_node) < placed.nodes.max:
         yield (
-            f"Slurm will grant at most {most} of the {placed.nodes.max} nodes, since that is how many tasks the least "
-            f"would have; remove tasksPerNode, or set launcher: srun"
+            f"an older Slurm, such as 22.05, grants at most {most} of the {placed.nodes.max} nodes, which is "
+            f"nodes.min times tasksPerNode; remove tasksPerNode, or set launcher: srun"
         )
     if spec.launcher == "torchrun" and placed.tasks_per_node == 1 < placed.gpus_per_node:
         yield (

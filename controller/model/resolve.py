@@ -76,8 +76,8 @@ def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Req
         # With no cpusPerTask, it asks for a task for each worker: unlike --cpus-per-task, that leaves a site's
         # DefCpuPerGPU to give more. Its srun still starts one.
         tasks, cpus = (1, cpus * workers) if cpus else (workers, 0)
-    # Slurm counts a range's tasks from its least nodes, and then grants no more nodes than that. So a range asks
-    # only for the CPUs, where ctl's own srun will count the tasks.
+    # Slurm 22.05 grants a range no more nodes than its minimum times --ntasks-per-node. So a range asks only for the
+    # CPUs, where ctl's own srun will count the tasks.
     is_range = resources.nodes.max > resources.nodes.min
     min_cpus = tasks * (cpus or 1) if is_range and _counts_its_tasks(spec) else 0
     grown = {field.name: amounts[min(out_of_memory, len(amounts) - 1)] for field in resources.memory_fields if amounts}

@@ -25,7 +25,7 @@ def updated(run: Run, new: Definition) -> Submission | None:
 
 def _is_updatable(before: Request, after: Request) -> bool:
     names = ((before.partition, after.partition), (before.qos, after.qos), (before.account, after.account))
-    can_shrink = not before.extra and not before.max_nodes  # once its range is edited, a job gets only the least
+    can_shrink = not before.extra and not before.max_nodes  # once its range is edited, a job gets only its min
     return (
         all(now or not then for then, now in names)  # an update cannot go back to a default
         and (after.time == before.time or 0 < after.time < before.time)  # only an administrator may lengthen it
