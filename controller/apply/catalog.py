@@ -91,7 +91,7 @@ class Catalog:
         who, choices = f"sweep/{sweep.name}", EnvironmentChoices.of(sweep.trial)
         with _blaming(who):
             trial = self.builder.define(sweep.trial.written, {}, choices)
-        _insist(who, check_job(trial, sample_points(sweep.spec, trial.spec)))
+        _insist(who, check_job(trial, _points_to_check(sweep.spec, trial.spec)))
         _insist(who, check_pool(sweep.spec, trial))
         parts = self._parts(sweep.name, sweep.spec, sweep.labels, choices, sweep.trial.ancestry)
         _insist(who, check_notify(parts.notify))
@@ -136,9 +136,8 @@ class Catalog:
         if self._report(self.problems, entry, check_size(spec)):
             return
         trial = self.builder.define(spec.template, {}, entry.choices)
-        points = sample_points(spec, trial.spec)
-        overridden = [{**points[0], **(spec.promote.params if spec.promote else {})}]
-        faults = self._report(self.problems, entry, check_job(trial, points + overridden), trial, inside)
+        points = _points_to_check(spec, trial.spec)
+        faults = self._report(self.problems, entry, check_job(trial, points), trial, inside)
         faults += self._report(self.problems, entry, check_sweep(spec, trial.spec))
         faults += self._report(self.problems, entry, conflicts.among_trials(spec, trial.spec), trial, inside)
         if not faults and not self._report(self.problems, entry, check_pool(spec, trial)):
@@ -198,6 +197,12 @@ class Catalog:
             giver = definition and definition.origins.get(".".join(part for part in path if isinstance(part, str)))
             into.append(manifest.problem((*inside, *path), message + (f" (from Profile {giver})" if giver else "")))
         return count
+
+
+def _points_to_check(spec: SweepSpec, template: JobSpec) -> list[Doc]:
+    """Return a sample of the trials' points, and one for the promoted Job."""
+    points = sample_points(spec, template)
+    return [*points, {**points[0], **(spec.promote.params if spec.promote else {})}]
 
 
 def _ancestry(entry: Entry) -> Doc:

@@ -15,6 +15,7 @@ from controller.protocol.values import fill_text, param_values
 T = TypeVar("T")
 
 _LARGEST_SEGMENT = 18  # the nodes of one NVL72 rack
+_COUNTING_ARGUMENT = re.compile(r"-[cnN]|--(nodes|mincpus|cpus|[\w-]*task)")
 
 
 class Request(NamedTuple):
@@ -101,9 +102,9 @@ def request(spec: JobSpec, point: Doc, user: str, out_of_memory: int = 0) -> Req
 
 
 def _counts_its_tasks(spec: JobSpec) -> bool:
-    """Return whether ctl starts the tasks, with no argument of the user's that says how many."""
+    """Return whether ctl starts the tasks, with no argument of the user's that counts them, or counts by them."""
     arguments = (*spec.slurm.sbatch_args, *spec.slurm.srun_args)
-    return spec.effective_launcher != "once" and not any(re.match("-[nN]|--(ntasks|nodes)", each) for each in arguments)
+    return spec.effective_launcher != "once" and not any(map(_COUNTING_ARGUMENT.match, arguments))
 
 
 def memory_amounts(spec: JobSpec) -> list[int]:

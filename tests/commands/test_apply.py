@@ -419,6 +419,15 @@ def test_a_pushed_spec_may_take_its_code_from_a_clone(local, tmp_path):
             "sweep",
             {"template": {"command": "true", "resources": {"gpusPerNode": "${{ params.x }}"}}, "grid": {"x": [1, 4]}},
         ),
+        (
+            "sweep",
+            {
+                "template": {"command": "true", "resources": {"gpusPerNode": "${{ params.x }}"}},
+                "grid": {"x": [1, 2]},
+                "objective": {"metric": "loss"},
+                "promote": {"params": {"x": 4}},
+            },
+        ),
         ("sweep", {"template": {"command": "echo ${{ params.x }}"}, "grid": {"x": [1]}, "pool": {"gpusPerNode": 4}}),
     ],
 )

@@ -321,3 +321,19 @@ def test_a_wait_that_is_under_way_counts_as_what_it_is(ended, seen, kind):
     assert costs.time_split(run, 65) == {"training": 4, "redone": 0, "restarting": 0, "queueing": 1} | {
         kind: 60 + (kind == "queueing")
     }
+
+
+@pytest.mark.parametrize(
+    ("argument", "tasks", "cpus"),
+    [
+        ("--nice=5", 0, 2),
+        ("--cpus-per-task=4", 2, 0),
+        ("--gpus-per-task=1", 2, 0),
+        ("--mincpus=1", 2, 0),
+        ("-c4", 2, 0),
+    ],
+)
+def test_a_range_keeps_its_tasks_where_the_users_arguments_count_by_them(argument, tasks, cpus):
+    resources = {"nodes": {"min": 1, "max": 4}, "tasksPerNode": 2}
+    request = submitted(launcher="srun", resources=resources, slurm={"sbatchArgs": [argument]}).request
+    assert (request.tasks_per_node, request.min_cpus) == (tasks, cpus)
