@@ -22,6 +22,7 @@ from tests.support.project import CHECKPOINT, read_journal, worker
 STEPS = 90
 OWN_FAULTS = [(), ("--crash-on", 1), ("--crash-on", 2), ("--hang-on", 1), ("--hang-on", 2)]
 SILENT_FOR = "20s"  # shorter than many stalls, which must not pass for hangs
+SECONDS_TO_SETTLE = 2700  # a slurmctld that was killed can take 2,000 to notice a job whose end it forgot
 
 
 class Chaos:
@@ -222,7 +223,7 @@ def main():
         chaos = Chaos(cluster, project, args.seed)
         chaos.rage(args.seconds)
         with contextlib.suppress(AssertionError):  # what has not settled by then counts as lost
-            until(lambda: time.sleep(2) or chaos.is_calm(), 1200)
+            until(lambda: time.sleep(2) or chaos.is_calm(), SECONDS_TO_SETTLE)
         print(f"faults: {dict(chaos.faults)}")
         findings = judge(project)
     finally:
