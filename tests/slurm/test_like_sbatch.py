@@ -7,18 +7,16 @@ import pytest
 from tests.support import need_program
 
 
-def under_both(project, cluster, script, *arguments, act=lambda job, out: None):
+def under_both(project, cluster, script, *arguments):
     """Return the lines that the script wrote to $OUT under sbatch, once it has written the same under ctl."""
     path, written = project.write("job.sbatch", script), []
     for way in ("sbatch", "ctl"):
         out = project.env["OUT"] = str(project.write(f"{way}.out", ""))
         if way == "sbatch":
-            job = project.run("sbatch", "--parsable", "-o", "/dev/null", path, *arguments).stdout.strip()
+            project.run("sbatch", "-o", "/dev/null", path, *arguments)
         else:
             project.write("specs/job.yaml", project.ctl("import", path, "--", *arguments).stdout)
             project.apply()
-            job = next(iter(cluster.queue()), "")
-        act(job, project.path / f"{way}.out")
         project.until(lambda: not cluster.queue())
         with open(out) as file:
             written.append(sorted(file.read().splitlines()))
@@ -66,12 +64,15 @@ def test_a_script_does_the_same(on_slurm, cluster, name):
 
 @pytest.mark.parametrize("cluster", ["linuxproc", "cgroup"], indirect=True)
 def test_scancel_ends_a_script_where_it_stands(on_slurm, cluster):
-    def cancel(job, out):
-        on_slurm.until(out.read_text)
-        cluster.run("scancel", job)
-
-    script = "#!/bin/bash\necho training >>$OUT\nsleep 600\necho 'rm -r out' >>$OUT"
-    assert under_both(on_slurm, cluster, script, act=cancel) == ["training"]
+    """Plain sbatch nearly always does too. But Slurm signals one process at a time, and the script can get ahead."""
+    out = on_slurm.write("out", "")
+    script = on_slurm.write("job.sbatch", f"#!/bin/bash\necho training >>{out}\nsleep 600\necho 'rm -r out' >>{out}")
+    on_slurm.write("specs/job.yaml", on_slurm.ctl("import", script).stdout)
+    on_slurm.apply()
+    on_slurm.until(out.read_text)
+    cluster.run("scancel", *cluster.queue())
+    on_slurm.until(lambda: not cluster.queue())
+    assert out.read_text() == "training\n"
 
 
 def test_a_signal_for_the_shell_spares_the_program_and_restarts_nothing(on_slurm, cluster):
