@@ -58,7 +58,7 @@ class Explainer:
             never_starts=bool(waiting and reasons.never_starts(waiting.reason)),
             estimate=estimate if estimate and estimate > now else None,
             budgets=budgets(run.charged, policy, len(run.false_starts)),
-            gpu_hours=sum(each.gpus * ((each.end_time or now) - each.start_time) for each in run.attempts) / 3600,
+            gpu_hours=sum(each.gpu_hours(now) for each in run.attempts),
             gpu_hours_lost=None
             if is_blind
             else sum(each.gpus * costs.unsaved_seconds(run, each) for each in run.attempts) / 3600,

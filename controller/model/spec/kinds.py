@@ -277,11 +277,12 @@ def _read_nodes(value: Any) -> NodeRange:
 def _requeue_delay(value: Any) -> str:
     if as_text(value).lower() == "site":
         return "site"
-    if units.parse_duration(as_text(value)) < SHORTEST_DELAY:
+    seconds = units.parse_duration(as_text(value))
+    if seconds < SHORTEST_DELAY:
         raise ValueError(f"must be at least {SHORTEST_DELAY}s, in which nodes revoke the job's old credential; or site")
-    if units.parse_duration(as_text(value)) > LONGEST_DELAY:
+    if seconds > LONGEST_DELAY:
         raise ValueError(f"must be at most {units.format_duration(LONGEST_DELAY)}")
-    return _duration(value)
+    return units.format_duration(seconds)
 
 
 def _above(least: int) -> Kind[float]:
